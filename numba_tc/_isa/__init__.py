@@ -1,0 +1,1 @@
+"""Plain data about PTX: dtypes, targets, instruction records and lane layouts. Imports no Numba."""

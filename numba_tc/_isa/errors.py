@@ -1,0 +1,5 @@
+"""The error for a rule that is broken before anything runs."""
+
+
+class UsageError(TypeError, ValueError):
+    """A wrong shape, dtype, alignment, address space or target. Numba reports it as a `TypingError`."""

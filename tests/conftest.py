@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from numba import cuda
+
+import numba_tc as tc
+
+
+def pytest_collection_modifyitems(items):
+    if not cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+class Simulator:
+    """Runs kernels on the CPU."""
+
+    def array(self, host):
+        return host.copy(order="K")
+
+    def numpy(self, array):
+        return array
+
+    def launch(self, kernel, grid, block, *args, shared_bytes=0):
+        tc.simulate(kernel)[grid, block, 0, shared_bytes](*args)
+
+
+class Gpu:
+    def array(self, host):
+        return tc.to_device(host)
+
+    def numpy(self, array):
+        return array.copy_to_host()
+
+    def launch(self, kernel, grid, block, *args, shared_bytes=0):
+        kernel[grid, block, 0, shared_bytes](*args)
+        cuda.synchronize()
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def machine(request):
+    """The same test runs in the simulator and on the GPU."""
+    return Gpu() if request.param == "gpu" else Simulator()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
