@@ -30,17 +30,27 @@ def require_always(condition: Scalar, message: str, *details: Scalar) -> None:
         require(condition, message, *details)
 
 
+def run_axis(array: Array) -> int:
+    """The axis along which elements are adjacent: the last, or the first in Fortran order."""
+    if array.ndim == 0:
+        raise UsageError(f"needs an array with at least one axis, got {array}")
+    return 0 if array.layout == "F" else array.ndim - 1
+
+
+def matrix_order(array: Array) -> str | None:
+    """The order, "row" or "col", of the matrix in the last two axes, where the array's type tells."""
+    if array.layout == "F" and array.ndim > 2:
+        raise UsageError(
+            f"needs adjacent elements along one of the last two axes, got {array} in Fortran order"
+        )
+    return {"C": "row", "F": "col"}.get(array.layout)
+
+
 def run_address(
     array: Array, index: Any, nbytes: int, space: Space | None = None, used_nbytes: Scalar = None
 ) -> Value:
-    """The address of `nbytes` aligned, adjacent bytes, of which the first `used_nbytes` must exist.
-
-    They lie along the last axis, or along the first of an array in Fortran order.
-    """
-    if array.ndim == 0:
-        raise UsageError(f"needs an array with at least one axis, got {array}")
-    address = array.address(index, space, nbytes)
-    axis = 0 if array.layout == "F" else array.ndim - 1
+    """The address of `nbytes` aligned, adjacent bytes, of which the first `used_nbytes` must exist."""
+    axis, address = run_axis(array), array.address(index, space, nbytes)
     count = -(-nbytes // array.dtype.nbytes)
     if count > 1:
         require_unit_stride(array, axis)

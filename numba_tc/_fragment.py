@@ -99,7 +99,8 @@ class FragmentType(Static):
             raise UsageError(f"needs {needed} elements for {self}, got {array}")
 
     def __repr__(self) -> str:
-        return f'{self.family}.fragment("{self.role}", {self.shape}, {self.dtype}{", sparse=True" * self.sparse})'
+        options = ", sparse=True" * self.sparse
+        return f'{self.family}.fragment("{self.role}", {self.shape}, {self.dtype}{options})'
 
     def __format__(self, specification: str) -> str:
         return format(repr(self), specification)  # messages name the type without drawing it

@@ -1,4 +1,4 @@
-"""Moving 8×8 matrices between shared memory and the registers of a warp (`ldmatrix`, `stmatrix`, `movmatrix`).
+"""Moving 8×8 matrices between shared memory and a warp's registers (`ldmatrix`, `stmatrix`, `movmatrix`).
 
 A row of such a matrix is 16 adjacent bytes at an address that is a multiple of 16. In a register, lane `i`
 holds bytes `4 * (i % 4)` to `4 * (i % 4) + 3` of row `i // 4`. All 32 lanes of the warp make each call.
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from numba_tc._addressing import as_matrix, moved, require_unit_stride, run_address
+from numba_tc._addressing import as_matrix, matrix_order, moved, require_unit_stride, run_address
 from numba_tc._fragment import Fragment, FragmentType, as_fragment, as_fragment_type, as_register
 from numba_tc._isa import ldmatrix as table
 from numba_tc._isa.dtypes import float32, tfloat32, uint32
@@ -77,11 +77,7 @@ def _rows(
         )
     fragment_type.require_array(shared)
     order = -1 if constant(transposed, "transposed", bool) else 1
-    is_fortran = shared.layout == "F"
-    if is_fortran and shared.ndim > 2:
-        raise UsageError(
-            f"needs adjacent elements along one of the last two axes, got {shared} in Fortran order"
-        )
+    is_fortran = matrix_order(shared) == "col"
     trans = layout.transposed ^ transposed ^ is_fortran
     if trans and dtype.bits != 16:
         raise UsageError(
@@ -131,8 +127,8 @@ def x2(shared: Any, index: Any, trans: bool = False) -> tuple[Value, ...]:
 def x4(shared: Any, index: Any, trans: bool = False) -> tuple[Value, ...]:
     """Load four matrices into a tuple of four uint32 registers, transposed if `trans`.
 
-    PTX `ldmatrix.sync.aligned.m8n8.x4{.trans}.shared.b16`, on all targets. In lane `i`, `shared[index]` starts
-    row `i % 8` of matrix `i // 8`, at a multiple of 16 bytes.
+    PTX `ldmatrix.sync.aligned.m8n8.x4{.trans}.shared.b16`, on all targets. In lane `i`, `shared[index]`
+    starts row `i % 8` of matrix `i // 8`, at a multiple of 16 bytes.
 
     Example:
         `a = A.from_registers(ldmatrix.x4(shared, (lane % 16, 8 * (lane // 16))))`

@@ -65,4 +65,5 @@ def svg(layout: LaneLayout, count: int, title: str) -> str:
         shapes.append(label(words, x[column] + cell_width / 2, y[row]))
     shapes.append(label(_LEGEND, 8, height - _MARGIN + 6, "start"))
     frame = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {frame} font-family="monospace" font-size="11">{"".join(shapes)}</svg>'
+    font = 'font-family="monospace" font-size="11"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {frame} {font}>{"".join(shapes)}</svg>'
