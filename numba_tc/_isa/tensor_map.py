@@ -44,8 +44,8 @@ class BoxLayout:
 
     def __post_init__(self) -> None:
         require_swizzle(self.swizzle)
-        if self.dtype.bits not in (8, 16, 32, 64):
-            raise UsageError(f"needs elements of 1, 2, 4 or 8 bytes, got {self.dtype}")
+        if self.dtype.bits not in (8, 16, 32, 64) or self.dtype.kind == "opaque":
+            raise UsageError(f"needs numbers of 1, 2, 4 or 8 bytes, got {self.dtype}")
         if not all(1 <= extent <= _LONGEST_BOX for extent in self.box):
             raise UsageError(f"needs a box of 1 to {_LONGEST_BOX} elements along each axis, got {self.box}")
         row_bytes = self.box[self.inner_axis] * self.dtype.nbytes

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import Any
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import (
@@ -41,8 +40,8 @@ ACCUMULATORS: dict[tuple[DType, DType], tuple[DType, ...]] = {
     (float16, float16): (float16, float32),
     (bfloat16, bfloat16): (float32,),
     (tfloat32, tfloat32): (float32,),
-    **{(a, b): (float16, float32) for a, b in product((float8_e4m3fn, float8_e5m2), repeat=2)},
-    **{(a, b): (int32,) for a, b in product((int8, uint8), repeat=2)},
+    **dict.fromkeys(product((float8_e4m3fn, float8_e5m2), repeat=2), (float16, float32)),
+    **dict.fromkeys(product((int8, uint8), repeat=2), (int32,)),
 }
 """The accumulators that each pair of operands can have."""
 
@@ -141,22 +140,6 @@ def _dense(n: int, a: DType, b: DType, accumulator: DType, a_in_registers: bool,
         a_in_registers=a_in_registers,
         satfinite=satfinite,
     )
-
-
-def accumulator_position(thread: Any, index: Any) -> tuple[Any, Any]:
-    """The row and column of a thread's element: each warp has 16 rows, in blocks of 16×8."""
-    return _row(thread, index // 2), index // 4 * 8 + thread % 4 * 2 + index % 2
-
-
-def a_position(dtype: DType, thread: Any, index: Any) -> tuple[Any, Any]:
-    """The same for A in registers, where four neighbouring lanes hold 16 bytes of a row in one register each."""
-    packed = 32 // dtype.bits
-    register = index // packed
-    return _row(thread, register), (register // 2 * 4 + thread % 4) * packed + index % packed
-
-
-def _row(thread: Any, run: Any) -> Any:
-    return thread // 32 * 16 + thread % 32 // 4 + run % 2 * 8
 
 
 FENCE = Instruction("wgmma.fence.sync.aligned;", {}, TARGETS, "warpgroup")

@@ -35,6 +35,8 @@ class Backend(ABC):
     target: Target
     checked: bool
     """Whether `require` is enforced: in the simulator, and on the GPU with `debug=True`."""
+    simulated = False
+    """Whether this is the simulator, which needs no time limit to find a wait that never ends."""
 
     def invoke(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return operation.body(*args, **kwargs)
