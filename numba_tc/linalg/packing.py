@@ -1,0 +1,102 @@
+"""Factors as the tensor cores need them: one contiguous axis, aligned lines, no prologue left to apply."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from numba_tc._isa.dtypes import DType
+from numba_tc._runtime.gpu import Gpu
+from numba_tc._runtime.program import Program
+from numba_tc._runtime.tensor import Tensor
+from numba_tc.linalg import costs
+from numba_tc.linalg.costs import ceil_div, round_up
+from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.linalg.kernels import pack
+from numba_tc.linalg.problem import Prologue, fast_axis
+
+Order = Literal["row", "col"]
+"""Of a (batch, rows, columns) tensor: "row" has its last axis contiguous, and "col" its middle one."""
+
+
+def order_of(tensor: Tensor) -> Order:
+    """The order that takes no transposition."""
+    return "row" if fast_axis(tensor) == 2 else "col"
+
+
+def run_alignment(tensor: Tensor, axis: int) -> int:
+    """The bytes, up to 16, that each line along `axis` is aligned to; 0 if lines are not contiguous."""
+    if tensor.shape[axis] > 1 and tensor.strides[axis] != tensor.dtype.nbytes:
+        return 0
+    others = [other for other in range(tensor.ndim) if other != axis and tensor.shape[other] > 1]
+    return math.gcd(tensor.alignment, *(tensor.strides[other] for other in others))
+
+
+def is_packed(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | None = None) -> bool:
+    """Whether `packed` returns the tensor itself: lines are aligned to 16 bytes and follow one another."""
+    lines = tensor if order == "row" else tensor.swapaxes(1, 2)
+    (_, count, length), (batch_stride, pitch, _) = lines.shape, lines.strides
+    are_in_order = batch_stride >= 0 and (count == 1 or pitch >= length * tensor.dtype.nbytes)
+    return prologue is None and tensor.dtype is dtype and are_in_order and run_alignment(lines, 2) == 16
+
+
+def _distinct_batches(tensor: Tensor, prologue: Prologue | None) -> int:
+    inputs = (tensor, *(prologue.operands if prologue else ()))
+    return tensor.shape[0] if any(isinstance(item, Tensor) and item.strides[0] for item in inputs) else 1
+
+
+def packing_cost(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | None, gpu: Gpu) -> float:
+    """The seconds that `packed` adds."""
+    if is_packed(tensor, dtype, order, prologue):
+        return 0.0
+    elements = _distinct_batches(tensor, prologue) * tensor[0].size
+    return (
+        costs.LAUNCH_SECONDS
+        + costs.memory_seconds(elements * (tensor.dtype.nbytes + dtype.nbytes), gpu) / 0.9
+    )
+
+
+def packed(
+    program: Program, tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | None = None
+) -> Tensor:
+    """`prologue(tensor)` in `dtype` and `order`: the tensor itself if it suits, or else a copy in workspace.
+
+    A copy's lines are filled with zeros up to a multiple of 16 bytes. A batch stride of zero stays one.
+    """
+    if is_packed(tensor, dtype, order, prologue):
+        return tensor
+    if order == "col":
+        return packed(
+            program, tensor.swapaxes(1, 2), dtype, "row", prologue and prologue.transposed()
+        ).swapaxes(1, 2)
+    source = tensor[: _distinct_batches(tensor, prologue)]
+    batch, lines, length = source.shape
+    line_bytes = length * dtype.nbytes
+    pitch = round_up(line_bytes, 128 if line_bytes > 512 else 16) // dtype.nbytes
+    destination = program.temporary((batch, lines, pitch), dtype)[..., :length]
+    patch = _patch(source, dtype, prologue)
+    groups, runs = ceil_div(lines, patch.lines), ceil_div(length, patch.length)
+    if patch.source == "across":
+        blocks = batch * ceil_div(groups, pack.PATCHES_ACROSS) * ceil_div(runs, pack.PATCHES_ACROSS)
+    else:
+        blocks = ceil_div(batch * groups * runs, pack.THREADS)
+    operands = prologue.operands if prologue else ()
+    program.launch(pack.build(patch), blocks, pack.THREADS, destination, source, operands, overlap=True)
+    return destination.broadcast_to(tensor.shape)
+
+
+def _patch(source: Tensor, dtype: DType, prologue: Prologue | None) -> pack.Patch:
+    step = prologue.step if prologue else Epilogue.identity(dtype)
+    length, size, axis = 16 // dtype.nbytes, source.dtype.nbytes, fast_axis(source)
+    most_elements = 32 if prologue or source.dtype is not dtype else 128
+    if axis == 2:
+        lines, run_bytes = min(4, most_elements // length), length * size
+    else:
+        lines = max(min(16 // size, most_elements // length), 4 // size)
+        run_bytes = lines * size
+    alignment = run_alignment(source, axis)
+    if not alignment or min(source.strides) < 0 or run_bytes < 4:
+        return pack.Patch(1, length, "strided", False, step)
+    return pack.Patch(
+        lines, length, "along" if axis == 2 else "across", alignment >= min(run_bytes, 16), step
+    )

@@ -1,0 +1,79 @@
+"""Workspace for products and reductions that are split among blocks, and the passes that complete them."""
+
+from __future__ import annotations
+
+from numba_tc._runtime.gpu import Gpu
+from numba_tc._runtime.program import Program
+from numba_tc._runtime.tensor import Tensor
+from numba_tc.linalg import costs
+from numba_tc.linalg.costs import ceil_div
+from numba_tc.linalg.kernels import finish, merge
+from numba_tc.linalg.problem import Problem
+
+_FINISH_LOADS = {1: 4, 4: 16, 32: 8}
+
+
+def _lanes(parts: int, elements: int, gpu: Gpu) -> int:
+    """How many threads share an element: more than one only while the GPU has some to spare."""
+    spare = 2048 * gpu.multiprocessors // elements
+    return 32 if parts > 128 and spare >= 32 else 4 if parts > 8 and spare >= 2 else 1
+
+
+def _pass_seconds(parts: int, elements: int, nbytes: int, round_trips: int, gpu: Gpu) -> float:
+    traffic = costs.memory_seconds((parts + 1) * elements * nbytes, gpu)
+    return costs.LAUNCH_SECONDS + max(traffic, round_trips * costs.LATENCY_SECONDS)
+
+
+def partial_products(program: Program, problem: Problem, parts: int) -> Tensor:
+    """Row-major workspace of (parts, batch, m, n) accumulators."""
+    return program.temporary((parts, problem.batch, problem.m, problem.n), problem.accumulator)
+
+
+def finish_cost(problem: Problem, parts: int, gpu: Gpu) -> float:
+    elements = problem.batch * problem.m * problem.n
+    lanes = _lanes(parts, elements, gpu)
+    round_trips = ceil_div(parts, lanes * _FINISH_LOADS[lanes])
+    return _pass_seconds(parts, elements, problem.accumulator.nbytes, round_trips, gpu)
+
+
+def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
+    """Add up (parts, batch, m, n) partial products of any strides, apply the epilogue and store the results."""
+    elements = partials[0].size
+    lanes = _lanes(partials.shape[0], elements, program.gpu)
+    kernel = finish.build(problem.epilogue, lanes, _FINISH_LOADS[lanes])
+    blocks = ceil_div(elements * lanes, finish.THREADS)
+    program.launch(kernel, blocks, finish.THREADS, partials, problem.operands, problem.results, overlap=True)
+
+
+def partial_states(program: Program, problem: Problem, parts: int) -> tuple[Tensor, ...]:
+    """What a kernel gives to `Reduction.store`: workspace for the states or, for one part, the results."""
+    assert problem.reduction
+    if parts == 1:
+        return problem.results
+    shape = (parts, *problem.results[0].shape)
+    return tuple(program.temporary(shape, dtype) for dtype in problem.reduction.state_dtypes)
+
+
+def merge_cost(problem: Problem, parts: int, gpu: Gpu) -> float:
+    assert problem.reduction
+    if parts == 1:
+        return 0.0
+    elements = problem.results[0].size
+    round_trips = ceil_div(parts, _lanes(parts, elements, gpu) * merge.LOADS)
+    nbytes = sum(dtype.nbytes for dtype in problem.reduction.state_dtypes)
+    return _pass_seconds(parts, elements, nbytes, round_trips, gpu)
+
+
+def record_merge(
+    program: Program, problem: Problem, partials: tuple[Tensor, ...], are_values: bool = False
+) -> None:
+    """Combine what `partial_states` gave into the results. With `are_values`, reduce one array of values."""
+    assert problem.reduction
+    if partials is not problem.results:
+        elements = problem.results[0].size
+        lanes = _lanes(partials[0].shape[0], elements, program.gpu)
+        kernel, blocks = (
+            merge.build(problem.reduction, lanes, are_values),
+            ceil_div(elements * lanes, finish.THREADS),
+        )
+        program.launch(kernel, blocks, finish.THREADS, partials, problem.results, overlap=True)

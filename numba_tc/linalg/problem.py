@@ -1,0 +1,113 @@
+"""One batch of products, described without addresses, as the kernels' plans receive it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from numba_tc._isa.dtypes import DType
+from numba_tc._runtime.tensor import Scalar, Tensor
+from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.linalg.reduction import Reduction
+
+Precision = Literal["full", "ieee", "tf32", "fast"]
+Arguments = tuple[Tensor | Scalar | int, ...]
+"""What a kernel is given for each operand of an epilogue: arrays are broadcast to the matrix's shape."""
+
+
+def _transposed(arguments: Arguments) -> Arguments:
+    return tuple(item.swapaxes(1, 2) if isinstance(item, Tensor) else item for item in arguments)
+
+
+@dataclass(frozen=True)
+class Prologue:
+    """A function of each element of a factor. Its result is rounded to the type of the multiplication."""
+
+    step: Epilogue
+    operands: Arguments
+
+    def transposed(self) -> Prologue:
+        return Prologue(self.step.transposed(), _transposed(self.operands))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`epilogue(a @ b)`, stored in `results` or reduced into them. Any strides, zero and negative too.
+
+    Results overlap nothing that is read, but for an operand whose elements lie exactly where theirs do.
+    Any size may exceed 2³¹. Only `plans.cores` is asked about a problem with a size of zero.
+    """
+
+    a: Tensor
+    """(batch, m, k)"""
+    b: Tensor
+    """(batch, k, n)"""
+    a_dtype: DType
+    """The type in which `a` is multiplied. It differs from `b_dtype` only for two 8-bit types."""
+    b_dtype: DType
+    accumulator: DType
+    epilogue: Epilogue
+    operands: Arguments
+    results: tuple[Tensor, ...]
+    """(batch, m, n) for each result of the epilogue, or (batch, the axis that is kept) for each reduction."""
+    precision: Precision = "full"
+    prologue_a: Prologue | None = None
+    prologue_b: Prologue | None = None
+    reduction: Reduction | None = None
+    axis: int = -1
+    """The axis that `reduction` removes: -1 or -2."""
+
+    @property
+    def batch(self) -> int:
+        return self.a.shape[0]
+
+    @property
+    def m(self) -> int:
+        return self.a.shape[1]
+
+    @property
+    def n(self) -> int:
+        return self.b.shape[2]
+
+    @property
+    def k(self) -> int:
+        return self.a.shape[2]
+
+    def transposed(self) -> Problem:
+        """The same problem as BᵀAᵀ."""
+        return replace(
+            self,
+            a=self.b.swapaxes(1, 2),
+            b=self.a.swapaxes(1, 2),
+            a_dtype=self.b_dtype,
+            b_dtype=self.a_dtype,
+            epilogue=self.epilogue.transposed(),
+            operands=_transposed(self.operands),
+            results=self.results if self.reduction else tuple(item.swapaxes(1, 2) for item in self.results),
+            prologue_a=self.prologue_b and self.prologue_b.transposed(),
+            prologue_b=self.prologue_a and self.prologue_a.transposed(),
+            axis=-3 - self.axis,
+        )
+
+    def along_rows(self) -> Problem:
+        """The problem, transposed if need be so that results are reduced, or lie closest, along their rows."""
+        if self.reduction:
+            return self if self.axis == -1 else self.transposed()
+        return self if fast_axis(self.results[0]) == 2 else self.transposed()
+
+    def storing(self, products: Tensor) -> Problem:
+        """The problem of storing the bare products, with no epilogue and no reduction."""
+        identity = Epilogue.identity(self.accumulator)
+        return replace(self, epilogue=identity, operands=(), results=(products,), reduction=None)
+
+    def __str__(self) -> str:
+        factors = f"{self.a.dtype} @ {self.b.dtype} -> {', '.join(str(item.dtype) for item in self.results)}"
+        return f"{self.batch} × ({self.m}×{self.n}×{self.k}), {factors}"
+
+
+def fast_axis(matrices: Tensor) -> int:
+    """Whichever of the axes 1 and 2 has its elements closer together."""
+    (_, rows, columns), (_, row_stride, column_stride) = matrices.shape, matrices.strides
+    if rows == 1 or columns == 1:
+        return 2 if rows == 1 else 1
+    return 1 if 0 < abs(row_stride) < abs(column_stride) or column_stride == 0 else 2
