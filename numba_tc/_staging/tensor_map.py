@@ -14,6 +14,7 @@ class HasBoxLayout:
     """The facts of a map that are constants in a kernel, under the same names there and on the host."""
 
     layout: BoxLayout
+    readonly: bool
 
     @property
     def box(self) -> tuple[int, ...]:
