@@ -1,5 +1,13 @@
 """Tensor cores for Numba CUDA kernels: typed instructions, tiles, and a gemm that fuses Python functions."""
 
-from numba_tc._isa.dtypes import tfloat32
+from numba.cuda import config as _config
 
-__all__ = ["tfloat32"]
+from numba_tc._compile import compile
+from numba_tc._isa.dtypes import tfloat32
+from numba_tc._staging.unroll import unroll
+from numba_tc._support import supported
+
+if not _config.ENABLE_CUDASIM:  # under which numba-cuda's compiler cannot be imported
+    from numba_tc import _numba  # noqa: F401
+
+__all__ = ["compile", "supported", "tfloat32", "unroll"]

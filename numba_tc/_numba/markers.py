@@ -1,0 +1,88 @@
+"""The calls that the rewrites put into a function."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import types
+from numba.cuda.extending import intrinsic
+
+from numba_tc._isa import dtypes
+from numba_tc._isa.errors import UsageError
+from numba_tc._isa.instruction import Instruction, result
+from numba_tc._numba.declarations import KernelLibrary
+from numba_tc._numba.numba_types import PlacedArray
+from numba_tc._staging.instructions import execute
+from numba_tc._staging.memory import Array, allocate_shared, shared_alignment
+from numba_tc._staging.operation import operation
+from numba_tc._staging.values import cast, constant
+
+_DYNAMIC_BYTES = Instruction("mov.u32 $d, %dynamic_smem_size;", {"d": result(dtypes.int32)}, effects=False)
+
+
+@intrinsic
+def this_is_a_kernel(typing_context: Any) -> Any:
+    def lower(context: Any, builder: Any, typed: Any, args: Any) -> None:
+        context.active_code_library.__class__ = KernelLibrary
+
+    return types.none(), lower
+
+
+def _placed_globally(numba_type: Any) -> Any:
+    if isinstance(numba_type, types.BaseTuple) and len(numba_type):
+        members = [_placed_globally(member) for member in numba_type]
+        return types.BaseTuple.from_types(members, getattr(numba_type, "instance_class", None))
+    return PlacedArray(numba_type, "global") if type(numba_type) is types.Array else numba_type
+
+
+@intrinsic
+def in_global_memory(typing_context: Any, argument: Any) -> Any:
+    return _placed_globally(argument)(argument), lambda context, builder, typed, args: args[0]
+
+
+@intrinsic
+def unroll_this_loop(typing_context: Any) -> Any:
+    """Stands in a loop's first block. LLVM wants the request on the branches back to it, which come later."""
+
+    def lower(context: Any, builder: Any, typed: Any, args: Any) -> None:
+        module, head = builder.module, builder.block
+        loop = module.add_metadata([f"loop {len(module.metadata)}"])
+        loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.full"]))  # a loop's node names itself
+        loop.__class__ = _LoopNode
+        set_terminator = builder._set_terminator
+
+        def set_tagged_terminator(terminator: Any) -> Any:
+            if any(operand is head for operand in terminator.operands):
+                terminator.set_metadata("llvm.loop", loop)
+            return set_terminator(terminator)
+
+        builder._set_terminator = set_tagged_terminator
+
+    return types.none(), lower
+
+
+class _LoopNode(ir.MDValue):
+    """Metadata that may contain itself."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment,unused-ignore]
+
+
+@operation
+def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Array:
+    """`cuda.shared.array`, for every dtype of ours and aligned for any instruction."""
+    dtype = dtypes.of(dtype)
+    sizes = tuple(constant(size, "shape") for size in (shape if isinstance(shape, tuple) else (shape,)))
+    asked = 1 if alignment is None else constant(alignment, "alignment")
+    is_dynamic = sizes == (0,)
+    if asked.bit_count() != 1 or (min(sizes) < 1 and not is_dynamic):
+        raise UsageError(
+            f"needs positive sizes and an alignment that is a power of 2, got {sizes} and {alignment}"
+        )
+    nbytes = None if is_dynamic else math.prod(sizes) * dtype.nbytes
+    data = allocate_shared(nbytes, max(asked, shared_alignment(nbytes)))
+    strides = tuple(math.prod(sizes[axis + 1 :]) * dtype.nbytes for axis in range(len(sizes)))
+    if is_dynamic:
+        sizes = (cast(execute(_DYNAMIC_BYTES) // dtype.nbytes, dtypes.int64),)
+    return Array(data, sizes, strides, dtype, "C", "shared")
