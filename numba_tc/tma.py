@@ -1,7 +1,8 @@
 """Asynchronous bulk copies by the Tensor Memory Accelerator, from sm_90 on. One thread issues each copy.
 
 A place in shared memory is an array, `(array, index)`, a shared tile or a 32-bit shared address. A place in
-global memory is an array or `(array, index)`. An index may leave out trailing zeros.
+global memory is an array or `(array, index)`. An index may leave out trailing zeros. Plain runs of
+bytes go in the order of memory.
 
 `eviction` is "evict_first", "evict_normal" or "evict_last": how L2 treats the global data.
 """
@@ -12,6 +13,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from numba_tc import _places
 from numba_tc._isa import cluster as cluster_isa
 from numba_tc._isa import dtypes
 from numba_tc._isa import tensor_map as rules
@@ -21,7 +23,6 @@ from numba_tc._isa.instruction import Space
 from numba_tc._isa.tensor_map import GRANULE_BYTES, BoxLayout
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.tensor_map import TensorMap
-from numba_tc._staging import places
 from numba_tc._staging.backend import active
 from numba_tc._staging.barriers import barrier_address
 from numba_tc._staging.control import require
@@ -90,7 +91,7 @@ def load(
     """
     box = _box(tensor_map, coordinates)
     execute(
-        isa.load_box(tensor_map.layout.rank, multicast is not None, eviction is not None),
+        isa.load_box(tensor_map.layout.rank, _reach(multicast), eviction is not None),
         dstMem=_box_address(destination, "destination", tensor_map.layout),
         mbar=barrier_address(barrier),
         ctaMask=_block_mask(multicast),
@@ -164,10 +165,10 @@ def _box(tensor_map: Any, coordinates: Any) -> dict[str, Any]:
 
 
 def _box_address(place: Any, name: str, layout: BoxLayout) -> Value:
-    held = places.dtype_of(place)
+    held = _places.dtype_of(place)
     if held not in (None, dtypes.uint8) and held.numpy != layout.dtype.numpy:
         raise UsageError(f"needs {layout.dtype} elements, or uint8 for raw bytes, in {name}; got {held}")
-    array = places.array_of(place)
+    array = _places.array_of(place)
     if array is not None and array.ndim > 1 and array.layout != "A":
         inward = [axis for axis in reversed(layout.axes) if layout.box[axis] > 1]
         if inward != sorted(inward, reverse=array.layout == "F"):
@@ -175,7 +176,13 @@ def _box_address(place: Any, name: str, layout: BoxLayout) -> Value:
                 f"would transpose: the map has {layout}, and {name} is {array} in {array.layout} order. "
                 "Make the map from the array's transpose, or use a 1-d array"
             )
-    return places.address_of(place, name, "shared", rules.swizzle_period(layout.swizzle), layout.nbytes)
+    return _places.address_of(place, name, "shared", rules.swizzle_period(layout.swizzle), layout.nbytes)
+
+
+def _reach(multicast: Scalar | None) -> isa.Reach:
+    if multicast is not None:
+        return "multicast"
+    return "block" if active().target.has(isa.LOAD_TARGETS["block"]) else "cluster"
 
 
 def _block_mask(multicast: Scalar | None) -> Scalar | None:
@@ -225,7 +232,7 @@ def load_bytes(
         ```
     """
     execute(
-        isa.load_bytes(multicast is not None, eviction is not None),
+        isa.load_bytes(_reach(multicast), eviction is not None),
         mbar=barrier_address(barrier),
         ctaMask=_block_mask(multicast),
         cache_policy=_policy(eviction),
@@ -246,7 +253,7 @@ def store_bytes(
         `tma.store_bytes((totals, 0), partial, 1024, reduce="add")`
     """
     run = _run(destination, "global", source, "shared", nbytes)
-    array = places.array_of(destination)
+    array = _places.array_of(destination)
     assert array is not None
     array.require_writable()
     _require_reduction(reduce, array.dtype, isa.BYTE_REDUCTIONS)
@@ -272,7 +279,7 @@ def send_bytes(destination: Any, source: Any, nbytes: Scalar, barrier: Any, rank
 def prefetch_bytes(source: Any, nbytes: Scalar, *, eviction: str | None = None) -> None:
     """Start bringing consecutive bytes into L2. PTX `cp.async.bulk.prefetch`; multiples of 16 bytes."""
     size = _size(nbytes)
-    address = places.address_of(source, "source", "global", GRANULE_BYTES, size)
+    address = _places.address_of(source, "source", "global", GRANULE_BYTES, size)
     execute(
         isa.prefetch_bytes(eviction is not None), srcMem=address, size=size, cache_policy=_policy(eviction)
     )
@@ -286,15 +293,15 @@ def _size(nbytes: Scalar) -> Scalar:
 
 def _run(destination: Any, to_space: Space, source: Any, from_space: Space, nbytes: Scalar) -> dict[str, Any]:
     size = _size(nbytes)
-    held = {places.dtype_of(place) for place in (destination, source)} - {None, dtypes.uint8}
+    held = {_places.dtype_of(place) for place in (destination, source)} - {None, dtypes.uint8}
     if len(held) > 1:
         raise UsageError(
             "does not convert, so it needs one dtype on both sides, or uint8 for raw bytes; "
-            f"got {places.dtype_of(destination)} and {places.dtype_of(source)}"
+            f"got {_places.dtype_of(destination)} and {_places.dtype_of(source)}"
         )
     return {
-        "dstMem": places.address_of(destination, "destination", to_space, GRANULE_BYTES, size),
-        "srcMem": places.address_of(source, "source", from_space, GRANULE_BYTES, size),
+        "dstMem": _places.address_of(destination, "destination", to_space, GRANULE_BYTES, size),
+        "srcMem": _places.address_of(source, "source", from_space, GRANULE_BYTES, size),
         "size": size,
     }
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_tc import _fragment_access
+from numba_tc import _fragment_access, _places
 from numba_tc._addressing import as_matrix
 from numba_tc._fragment import Fragment, FragmentType, as_fragment, as_fragment_type
 from numba_tc._isa import dtypes, layouts
@@ -16,7 +16,6 @@ from numba_tc._isa import wgmma as isa
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.tensor_map import GRANULE_BYTES, require_swizzle, swizzle_period
 from numba_tc._isa.wgmma import dense
-from numba_tc._staging import places
 from numba_tc._staging.control import require
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.operation import operation
@@ -147,10 +146,10 @@ def descriptor(
     require_swizzle(swizzle)
     constant(transposed, "transposed", bool)
     place = source if index is None else (source, index)
-    address = places.address_of(place, "source", "shared", GRANULE_BYTES, GRANULE_BYTES)
+    address = _places.address_of(place, "source", "shared", GRANULE_BYTES, GRANULE_BYTES)
     if swizzle is not None:
-        if (array := places.array_of(place)) is not None:  # so that the pattern starts where the array does
-            array.address((0,) * array.ndim, "shared", swizzle_period(swizzle))
+        if (array := _places.array_of(place)) is not None:  # so that the pattern starts where the array does
+            _places.address_of(array, "a swizzled array", "shared", swizzle_period(swizzle), GRANULE_BYTES)
         stride_bytes = swizzle_period(swizzle) if stride_bytes is None else stride_bytes
         leading_bytes = GRANULE_BYTES if leading_bytes is None and not transposed else leading_bytes
     if leading_bytes is None or stride_bytes is None:
@@ -158,7 +157,7 @@ def descriptor(
             "leading_bytes when transposed" if swizzle else "leading_bytes and stride_bytes with no swizzle"
         )
         raise UsageError(f"needs {needed}")
-    element = places.dtype_of(place) if dtype is None else dtypes.of(dtype)
+    element = _places.dtype_of(place) if dtype is None else dtypes.of(dtype)
     if element is None:
         raise UsageError("needs a dtype for a bare address")
     if transposed and not isa.can_transpose(element):

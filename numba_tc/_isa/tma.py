@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 from itertools import product
+from typing import Literal
 
 from numba_tc._isa import targets
 from numba_tc._isa.dtypes import (
@@ -21,8 +22,16 @@ from numba_tc._isa.instruction import Instruction, Operand, address, immediate, 
 from numba_tc._isa.tensor_map import GRANULE_BYTES, RANKS, SHARED_ALIGNMENT
 
 TARGETS = targets.since("sm_90a")
-# On sm_120a ptxas emulates multicast, and advises against it.
-_MULTICAST_TARGETS = frozenset({"sm_90a", "sm_100a"})
+
+Reach = Literal["block", "cluster", "multicast"]
+"""Where a load may land: in this block, in any one block of the cluster, or in several."""
+# sm_120a has no hardware for the last two, which ptxas turns into a slow call.
+_WITH_CLUSTER_LOADS = frozenset({"sm_90a", "sm_100a"})
+LOAD_TARGETS: dict[Reach, frozenset[str]] = {
+    "block": TARGETS - _WITH_CLUSTER_LOADS,
+    "cluster": TARGETS,
+    "multicast": _WITH_CLUSTER_LOADS,
+}
 
 _WORDS = (uint32, int32, uint64, int64)
 BOX_REDUCTIONS: dict[str, tuple[DType, ...]] = {
@@ -49,19 +58,21 @@ def _copy(
     opcode: str,
     arguments: str,
     operands: dict[str, Operand],
-    multicast: bool = False,
+    reach: Reach = "cluster",
     hinted: bool = False,
     reduction: str = "",
 ) -> Instruction:
-    if multicast:
+    if reach == "multicast":
         opcode, arguments = f"{opcode}.multicast::cluster", f"{arguments}, $ctaMask"
         operands = operands | {"ctaMask": source(uint16)}
     if hinted:
         opcode, arguments = f"{opcode}.L2::cache_hint", f"{arguments}, $cache_policy"
         operands = operands | {"cache_policy": source(uint64)}
-    return Instruction(
-        f"{opcode}{reduction} {arguments};", operands, _MULTICAST_TARGETS if multicast else TARGETS
-    )
+    return Instruction(f"{opcode}{reduction} {arguments};", operands, LOAD_TARGETS[reach])
+
+
+def _space(reach: Reach) -> str:
+    return "shared::cta" if reach == "block" else "shared::cluster"
 
 
 def _box(rank: int) -> dict[str, Operand]:
@@ -69,10 +80,10 @@ def _box(rank: int) -> dict[str, Operand]:
 
 
 @cache
-def load_box(rank: int, multicast: bool, hinted: bool) -> Instruction:
-    opcode = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.{_COMPLETE_TX}"
+def load_box(rank: int, reach: Reach, hinted: bool) -> Instruction:
+    opcode = f"cp.async.bulk.tensor.{rank}d.{_space(reach)}.global.{_COMPLETE_TX}"
     operands = {"dstMem": _BOX_IN_SHARED} | _box(rank) | _BARRIER
-    return _copy(opcode, f"[$dstMem], {_BOX}, [$mbar]", operands, multicast, hinted)
+    return _copy(opcode, f"[$dstMem], {_BOX}, [$mbar]", operands, reach, hinted)
 
 
 @cache
@@ -88,10 +99,10 @@ def prefetch_box(rank: int, hinted: bool) -> Instruction:
 
 
 @cache
-def load_bytes(multicast: bool, hinted: bool) -> Instruction:
-    opcode = f"cp.async.bulk.shared::cluster.global.{_COMPLETE_TX}"
+def load_bytes(reach: Reach, hinted: bool) -> Instruction:
+    opcode = f"cp.async.bulk.{_space(reach)}.global.{_COMPLETE_TX}"
     operands = {"dstMem": _SHARED, "srcMem": _GLOBAL} | _SIZE | _BARRIER
-    return _copy(opcode, "[$dstMem], [$srcMem], $size, [$mbar]", operands, multicast, hinted)
+    return _copy(opcode, "[$dstMem], [$srcMem], $size, [$mbar]", operands, reach, hinted)
 
 
 def store_bytes(reduce: str | None, dtype: DType, hinted: bool) -> Instruction:
@@ -142,10 +153,10 @@ POLICIES = {
 
 def records() -> Iterable[Instruction]:
     both = (False, True)
-    yield from (load_box(*variant) for variant in product(RANKS, both, both))
+    yield from (load_box(*variant) for variant in product(RANKS, LOAD_TARGETS, both))
     yield from (store_box(*variant) for variant in product(RANKS, (None, *BOX_REDUCTIONS), both))
     yield from (prefetch_box(*variant) for variant in product(RANKS, both))
-    yield from (load_bytes(*variant) for variant in product(both, both))
+    yield from (load_bytes(*variant) for variant in product(LOAD_TARGETS, both))
     yield from dict.fromkeys(
         store_bytes(reduce, dtype, hinted)
         for reduce, allowed in [(None, (uint32,)), *BYTE_REDUCTIONS.items()]

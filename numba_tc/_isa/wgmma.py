@@ -36,7 +36,7 @@ SWIZZLE_MODES = {None: 0, 128: 1, 64: 2, 32: 3}
 DESCRIPTOR_RANGE = 2**18
 """A descriptor holds an address and two offsets below this, each in units of 16 bytes."""
 
-ACCUMULATORS: dict[tuple[DType, DType], tuple[DType, ...]] = {
+ACCUMULATORS: dict[tuple[DType, ...], tuple[DType, ...]] = {
     (float16, float16): (float16, float32),
     (bfloat16, bfloat16): (float32,),
     (tfloat32, tfloat32): (float32,),

@@ -8,9 +8,8 @@ from typing import Any
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.mbarrier import NBYTES
-from numba_tc._staging import places
 from numba_tc._staging.control import require
-from numba_tc._staging.memory import offset
+from numba_tc._staging.memory import Array, offset
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, narrowed
 
@@ -39,9 +38,11 @@ def barrier_address(barrier: Any) -> Value:
     """The shared address of `barriers[i]`, or of `(array, index)` in a uint64 shared array."""
     if isinstance(barrier, Barriers) and barrier.count == 1:
         return barrier.address
-    if not (isinstance(barrier, tuple) and places.dtype_of(barrier) in (dtypes.uint64, dtypes.int64)):
+    array, index = barrier if isinstance(barrier, tuple) and len(barrier) == 2 else (None, None)
+    if not (isinstance(array, Array) and array.dtype in (dtypes.uint64, dtypes.int64)):
         raise UsageError(
             "needs one barrier: barriers[i] from mbarrier.shared, or (array, index) in a uint64 shared "
             f"array; got {barrier}"
         )
-    return places.address_of(barrier, "barrier", "shared", NBYTES, NBYTES)
+    array.require_inside(index)
+    return array.address(index, "shared", NBYTES)

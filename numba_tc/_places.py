@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numba_tc._addressing import require_always
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space
@@ -12,7 +13,7 @@ from numba_tc._staging.backend import active
 from numba_tc._staging.control import require
 from numba_tc._staging.memory import Array
 from numba_tc._staging.structs import Struct
-from numba_tc._staging.values import Scalar, Value, cast
+from numba_tc._staging.values import Scalar, Value, cast, select
 
 
 def array_of(place: Any) -> Array | None:
@@ -30,7 +31,7 @@ def address_of(place: Any, name: str, space: Space, alignment: int, nbytes: Scal
     """The address of `nbytes` bytes that start at `place`.
 
     That is an array, or `(array, index)` with trailing zeros optional. In shared memory it may also be a
-    struct with an `address`, such as a tile, or that uint32 itself.
+    struct with an `address`, such as a tile, or that integer itself.
     """
     if (array := array_of(place)) is not None:
         index = () if place is array else place[1]
@@ -38,31 +39,37 @@ def address_of(place: Any, name: str, space: Space, alignment: int, nbytes: Scal
         index += (0,) * (array.ndim - len(index))
         address = array.address(index, space, alignment)
         _require_room(array, index, name, nbytes)
+        if active().checked:
+            excess = address % alignment
+            require(excess == 0, f"needs {name} aligned to {alignment} bytes, got one {{}} past that", excess)
         return address
     bare = getattr(place, "address", None) if isinstance(place, Struct) else place
-    if space == "shared" and isinstance(bare, Value) and bare.dtype in (dtypes.uint32, dtypes.int32):
+    if space == "shared" and isinstance(bare, Value) and bare.dtype.is_integer:
         return cast(bare, dtypes.uint32)
     others = ", a tile or a 32-bit address" if space == "shared" else ""
     raise UsageError(f"needs an array in {space} memory, (array, index){others} for {name}, got {place}")
 
 
 def _require_room(array: Array, index: tuple[Scalar, ...], name: str, nbytes: Scalar) -> None:
-    if not (active().checked or all(isinstance(size, int) for size in (*array.shape, nbytes))):
-        return
     array.require_inside(index)
-    start = array.byte_offset(index)
-    if array.layout == "A":
-        _require_unit_stride(array, name, nbytes)
-        size = array.byte_offset(tuple(size - 1 for size in array.shape)) + array.dtype.nbytes
-    else:
+    rule = f"needs {{}} consecutive bytes for {name}, got {{}} in {array}"
+    if array.layout == "A":  # a gap would give wrong data, so this is checked in every mode
+        left = _consecutive_bytes(array, index)
+        require_always(nbytes <= left, rule, nbytes, left)
+    elif active().checked or all(isinstance(size, int) for size in (*array.shape, nbytes)):
         size = math.prod(array.shape) * array.dtype.nbytes
-    if isinstance(size, int) and isinstance(nbytes, int) and nbytes > size:
-        raise UsageError(f"needs {nbytes} bytes for {name}, got {array}, which has {size}")
-    require(start + nbytes <= size, f"needs {{}} bytes for {name}, but {{}} are left", nbytes, size - start)
+        if isinstance(size, int):
+            require(nbytes <= size, rule, nbytes, size)
+        left = size - array.byte_offset(index)
+        require(nbytes <= left, rule, nbytes, left)
 
 
-def _require_unit_stride(array: Array, name: str, nbytes: Scalar) -> None:
-    is_contiguous = nbytes <= array.dtype.nbytes
-    for stride in array.strides:
-        is_contiguous = is_contiguous | (stride == array.dtype.nbytes)
-    require(is_contiguous, f"needs consecutive bytes for {name}, got an array with no axis of unit stride")
+def _consecutive_bytes(array: Array, index: tuple[Scalar, ...]) -> Scalar:
+    """How far the elements from `index` on, in C order, follow each other with no gap."""
+    left = step = array.dtype.nbytes
+    is_dense: Scalar = True
+    for position, size, stride in reversed(list(zip(index, array.shape, array.strides))):
+        is_dense = is_dense & ((stride == step) | (size == 1))
+        left = select(is_dense, left + (size - 1 - position) * step, left)
+        step = step * size
+    return left
