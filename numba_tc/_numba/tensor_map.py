@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from cuda.bindings.nvvm import nvvmError
 from llvmlite import ir
 from numba.cuda import cgutils, types
+from numba.cuda.core.targetconfig import ConfigStack
+from numba.cuda.cudadrv import nvvm
 from numba.cuda.datamodel import models
 from numba.cuda.models import register_model
 from numba.cuda.typing.typeof import typeof_impl
@@ -55,14 +58,35 @@ class _ByValue(ir.values.ArgumentAttributes):
         return [self._spelling, "align 64"]
 
 
+@functools.cache
+def _has_typed_byval(target_number: int, options: frozenset[tuple[str, Any]]) -> bool:
+    """NVVM picks its dialect by target, by release and by debug options, so it is asked."""
+    module = ir.Module()
+    module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
+    nvvm.add_ir_version(module)
+    probe = ir.Function(module, ir.FunctionType(ir.VoidType(), [_BYTES.as_pointer()]), "probe")
+    probe.args[0].attributes = _ByValue(is_typed=True)
+    ir.IRBuilder(probe.append_basic_block()).ret_void()
+    unit = nvvm.CompilationUnit(dict(options, arch=f"compute_{target_number}"))
+    unit.add_module(str(module).encode())
+    try:
+        unit.verify()
+    except nvvmError:
+        return False
+    return True
+
+
 @register_model(TensorMapType)
 class _TensorMapModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: TensorMapType) -> None:
         super().__init__(manager, numba_type, _BYTES.as_pointer())
 
     def from_argument(self, builder: Any, value: Any) -> Any:
+        options = frozenset(
+            item for item in ConfigStack().top().nvvm_options.items() if item[0] in ("g", "opt")
+        )
         # Only noted here: a device function that took the map by value would copy it to local memory.
-        value.kernel_attributes = _ByValue(is_typed=compile_settings()[0].number >= 100)
+        value.kernel_attributes = _ByValue(_has_typed_byval(compile_settings()[0].number, options))
         return value
 
 

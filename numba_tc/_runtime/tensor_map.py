@@ -78,7 +78,9 @@ class TensorMap(HasBoxLayout):
             view.strides,
             view.owner,
         )
-        self.on_device = view.device is not None
+        self.view, self.on_device = view, view.device is not None
+        self.identity: tuple[bytes, object] | None = None
+        """Its bytes and its signature, which `tc.jit` works out once."""
         # cuda.core passes this one class by value, and tells where its bytes are only by preparing a launch.
         self._descriptor = TensorMapDescriptor.__new__(TensorMapDescriptor)
         parameters = ParamHolder([self._descriptor])

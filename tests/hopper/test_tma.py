@@ -10,6 +10,8 @@ import numba_tc as tc
 from numba_tc import cluster, mbarrier, tma
 from numba_tc._isa import dtypes
 from numba_tc._isa import tma as table
+from numba_tc._isa.tensor_map import BoxLayout
+from numba_tc._runtime import tensor_map as encoding
 from numba_tc._staging.operation import operation
 
 RANKS = range(1, 6)
@@ -303,3 +305,23 @@ def test_maps_are_never_copied_to_local_memory(target):
     compiled = tc.compile(kernel, numbered((1,)), tensor_map, (tensor_map, tensor_map), target=target)
     assert compiled.local_bytes == 0
     assert compiled.ptx.count("[128]") == 3
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_debug_builds_address_the_parameter_itself(target):
+    @cuda.jit(debug=True, opt=False)
+    def kernel(tensor_map):
+        tma.prefetch_map(tensor_map)
+
+    assert "cvta.param" in tc.compile(kernel, tma.tensor_map(numbered((64,)), (64,)), target=target).ptx
+
+
+def test_the_driver_gets_axes_innermost_first(monkeypatch):
+    calls = []
+    monkeypatch.setattr(encoding, "call", lambda *arguments: calls.append(arguments))
+    layout = BoxLayout(dtypes.float8_e5m2, (2, 64, 8), 64, inner_axis=1)
+    encoding.encode(layout, 4096, (3, 100, 7), (1024, 1, 112), l2_promotion=256)
+    _, element, rank, pointer, *lists, _, swizzle, promotion, _ = calls[0]
+    assert (rank, pointer) == (3, 4096)
+    assert [list(map(int, each)) for each in lists] == [[100, 7, 3], [112, 1024], [64, 8, 2], [1, 1, 1]]
+    assert [each.name.split("_")[-1] for each in (element, swizzle, promotion)] == ["UINT8", "64B", "256B"]
