@@ -24,6 +24,8 @@ class Compiled:
     threads: int | None = field(repr=False)
     """The block size that the kernel's tiles require."""
     cluster: tuple[int, ...] | None = field(repr=False)
+    cooperative: bool = field(repr=False)
+    """Whether it synchronises the whole grid."""
     exceptions: Mapping[int, Any] = field(repr=False)
     """What each error code stands for under `debug=True`: class, arguments and place."""
     make_ptx: Callable[[], str] = field(repr=False)

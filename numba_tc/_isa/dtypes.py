@@ -18,7 +18,7 @@ class DType:
     name: str
     ptx: str
     bits: int
-    kind: Literal["bool", "int", "uint", "float", "complex", "pointer"]
+    kind: Literal["bool", "int", "uint", "float", "complex", "pointer", "opaque"]
     numpy: np.dtype[Any]
     """How NumPy holds one element."""
 

@@ -62,14 +62,17 @@ def compile_kernel(
     opt: bool | None = None,
     lto: bool | None = None,
     link: Sequence[Any] | None = None,
+    fresh: bool = False,
     **launch_options: Any,
 ) -> Compiled:
-    """Build a cubin as `cuda.jit` would with the same options."""
+    """Build a cubin as `cuda.jit` would with the same options. `fresh` compiles device functions anew."""
     # Without LTO the linker takes PTX as relocatable code, and ptxas then drops setmaxnreg.
     lto = not debug if lto is None else lto
     optimise = not debug if opt is None else opt
     nvvm_options = {"fastmath": fastmath, "opt": 3 if optimise else 0} | ({"g": None} if debug else {})
     with compiling_for(target):
+        if fresh:
+            _overloads_by_target.clear()
         result = compiler.compile_cuda(
             function,
             types.void,
@@ -121,6 +124,7 @@ def compile_kernel(
         warnings=tuple(line.strip() for line in log.splitlines() if re.search(r"warning|\(C75\d\d\)", line)),
         threads=threads and threads[0],
         cluster=declarations.declared(library, "cluster"),
+        cooperative=bool(library.use_cooperative),
         exceptions=dict(result.call_helper.exceptions),
         make_ptx=lambda: library.get_asm_str(cc=capability),
     )

@@ -1,0 +1,218 @@
+"""The arguments of a `tc.jit` launch: telling their kind quickly, and handing them to the driver."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numba_tc._isa import dtypes
+from numba_tc._isa.dtypes import DType
+from numba_tc._isa.signature import ArgumentType, ArrayType, TensorMapType, TupleType
+from numba_tc._runtime import devices, parameters, tensor_map
+from numba_tc._runtime.devices import Device
+from numba_tc._runtime.geometry import Geometry
+from numba_tc._runtime.launcher import ContextProbe, Function, Launch
+from numba_tc._runtime.libraries import identifiers, leading, library_of, token, view_of
+from numba_tc._runtime.parameters import Cells, Parameters
+from numba_tc._runtime.strides import Sizes, compacted, layout
+from numba_tc._runtime.tensor_map import TensorMap
+from numba_tc._runtime.view import View
+from numba_tc._runtime.visit import Visit
+
+Types = tuple[ArgumentType, ...]
+Reader = Callable[[Any], tuple[Any, Hashable]]
+
+
+def _read_tuple(items: tuple[Any, ...]) -> tuple[Any, Hashable]:
+    read = [readers[type(item)](item) for item in items]
+    return tuple([value for value, _ in read]), (type(items), *[signature for _, signature in read])
+
+
+def _read_map(mapped: TensorMap) -> tuple[Any, Hashable]:
+    if mapped.identity is None:
+        if not mapped.on_device:
+            raise TypeError("got a tensor map of a host array: make it from tc.to_device(array)")
+        view = mapped.view
+        signature = token((mapped.layout, view.readonly, view.device, view.stream, type(view.owner)))
+        mapped.identity = ctypes.string_at(mapped.storage, tensor_map.NBYTES), signature
+    return mapped.identity
+
+
+def _read_number(number: Any) -> tuple[Any, Hashable]:
+    return number, type(number)
+
+
+def _read_integer(number: int) -> tuple[Any, Hashable]:
+    return number, int if -0x8000000000000000 <= number < 0x8000000000000000 else parameters.scalar_type(
+        number
+    )
+
+
+def _read_other(item: Any) -> tuple[Any, Hashable]:
+    if isinstance(item, np.generic) or library_of(item) is None:
+        return item, parameters.scalar_type(item)
+    reader = identifiers[type(item)]
+    if type(item) in identifiers:
+        readers[type(item)] = reader
+    return reader(item)
+
+
+class _Readers(dict[type, Reader]):
+    def __missing__(self, kind: type) -> Reader:
+        if issubclass(kind, tuple):
+            return self.setdefault(kind, _read_tuple)
+        if issubclass(kind, np.inexact | np.bool_) or (
+            issubclass(kind, np.integer) and kind is not np.timedelta64
+        ):
+            return self.setdefault(kind, _read_number)
+        return _read_other
+
+
+readers = _Readers(
+    {int: _read_integer, float: _read_number, bool: _read_number, complex: _read_number, TensorMap: _read_map}
+)
+"""`readers[type(arg)](arg)` gives what changes from launch to launch, and a signature of all the rest."""
+
+
+def _is_array(item: Any) -> bool:
+    return not isinstance(item, np.generic) and library_of(item) is not None
+
+
+def _array_behind(item: Any) -> Any:
+    """An array, the array of a tensor map if it is at hand, or None."""
+    item = item.owner if isinstance(item, TensorMap) else item
+    return item if _is_array(item) else None
+
+
+def _views(leaves: Sequence[Any]) -> dict[int, View]:
+    """By position, for arrays and tensor maps."""
+    views = {index: leaf.view for index, leaf in enumerate(leaves) if isinstance(leaf, TensorMap)}
+    for index, array in enumerate(map(_array_behind, leaves)):
+        if array is not None:
+            views[index] = view_of(array, opaque=True)
+    return dict(sorted(views.items()))
+
+
+def _device_strides(view: View) -> Sizes:
+    return compacted(view.shape, view.strides, view.dtype.nbytes) if view.device is None else view.strides
+
+
+def _leaf_types(types: Sequence[ArgumentType]) -> list[ArgumentType]:
+    return [
+        leaf
+        for each in types
+        for leaf in (_leaf_types(each.items) if isinstance(each, TupleType) else [each])
+    ]
+
+
+class Binding:
+    """A kernel made ready for arguments of one signature. It keeps none of them, and threads may share it."""
+
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        declared: Callable[[Types], Types],
+        load: Callable[[Types, Device], Function],
+    ) -> None:
+        leaves = parameters.leaves(args)
+        views = _views(leaves)
+        positions = iter(range(len(leaves)))
+
+        def leaf_type(leaf: Any) -> ArgumentType:
+            view = views.get(next(positions))
+            if isinstance(leaf, TensorMap):
+                return TensorMapType(leaf.layout, leaf.readonly)
+            if view is None:
+                return parameters.scalar_type(leaf)
+            order = layout(view.shape, _device_strides(view), view.dtype.nbytes)
+            return ArrayType(view.dtype, view.ndim, order, view.readonly)
+
+        types = declared(tuple(parameters.type_of(arg, leaf_type) for arg in args))
+        self._device = device = devices.device_of(views.values())
+        self._function = load(types, device)
+        self._context, self._ordinal = device.context, device.ordinal
+        self._leaf_types = _leaf_types(types)
+        self._geometries = {index: (view.shape, _device_strides(view)) for index, view in views.items()}
+        self._is_nested = any(isinstance(arg, tuple) for arg in args)
+        self._reports = self._function.binary.exceptions is not None
+        self.is_reusable = any(view.device is not None for view in views.values()) or devices.count() == 1
+        """Whether the signature tells the device. Otherwise that is the current one, which may change."""
+
+        arrays = [_array_behind(leaves[index]) for index in views]
+        self._first = None
+        if arrays and all(array is not None for array in arrays) and not self._reports:
+            first, self._library, direct = leading(arrays, list(views.values()))
+            self._first = list(views)[first] if direct else None
+        self._first_is_map = self._first is not None and isinstance(leaves[self._first], TensorMap)
+        self._idle = [self._new_launch()]
+
+    def _new_launch(self) -> tuple[Launch, Callable[..., None], ContextProbe]:
+        kinds = {ArrayType: dtypes.pointer, TensorMapType: parameters.TENSOR_MAP}
+        cells = Cells(each if isinstance(each, DType) else kinds[type(each)] for each in self._leaf_types)
+        listed = Parameters()
+        for index, each in enumerate(self._leaf_types):
+            if isinstance(each, ArrayType):
+                listed.add_array(cells.addresses[index], *self._geometries[index], each.dtype)
+            else:
+                listed.addresses += cells.parameters(index)
+        return Launch(self._function, listed), cells.fill, ContextProbe()
+
+    def launch(self, geometry: Geometry, stream: Any, args: Sequence[Any], values: list[Any]) -> None:
+        """`values` are what `readers` gave for `args`, and `stream` is the user's or None."""
+        if self._is_nested:
+            args, values = parameters.leaves(tuple(args)), parameters.leaves(tuple(values))
+        if self._first is None:
+            return self._visit(geometry, stream, args, values)
+        array = args[self._first]
+        handle = self._library.stream(array.owner if self._first_is_map else array, self._ordinal)
+        if stream is not None and (handle := self._library.chosen_stream(stream, handle)) is None:
+            return self._visit(geometry, stream, args, values)
+        self._start(geometry, handle, values)
+
+    def _start(self, geometry: Geometry, stream: int, values: list[Any]) -> None:
+        try:
+            prepared = self._idle.pop()
+        except IndexError:
+            prepared = self._new_launch()
+        launch, fill, probe = prepared
+        try:
+            fill(*values)
+            if geometry is not launch.geometry or stream != launch.stream:
+                launch.configure(geometry, stream)
+            probe.read()
+            if probe.current.value == self._context:
+                status = launch.start()
+            else:
+                with self._device.activated():
+                    status = launch.start()
+        except struct.error as error:
+            raise OverflowError(f"an argument does not fit its declared type: {error}") from None
+        finally:
+            self._idle.append(prepared)
+        if status:
+            launch.fail(status)
+
+    def _visit(self, geometry: Geometry, stream: Any, leaves: Sequence[Any], values: list[Any]) -> None:
+        views = _views(leaves)
+        self._function.require_fit(geometry)
+        on_host = [view for view in views.values() if view.device is None]
+        with self._device.activated(), Visit(self._device, list(views.values()), stream) as visit:
+            placed: dict[Hashable, int] = {}  # An array that is passed twice is copied once.
+            for index, view in views.items():
+                if isinstance(leaves[index], TensorMap):
+                    continue
+                same = view.pointer, view.shape, view.strides, view.dtype, view.readonly
+                if same not in placed:
+                    aliased = any(other is not view and view.overlaps(other) for other in on_host)
+                    placed[same] = visit.pointer(view, read=True, written=not view.readonly, aliased=aliased)
+                values[index] = placed[same]
+            if not self._reports:
+                return self._start(geometry, visit.stream, values)
+            with self._function.reporting:
+                self._function.clear_exception(visit.stream)
+                self._start(geometry, visit.stream, values)
+                self._function.raise_exception(visit.stream)
