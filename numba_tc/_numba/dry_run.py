@@ -7,14 +7,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from numba.cuda.core.targetconfig import ConfigStack
-from numba.cuda.descriptor import cuda_target
 
 from numba_tc._isa import targets
 from numba_tc._isa.dtypes import DType
-from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction, Space
-from numba_tc._numba.boxing import type_of, unbox
-from numba_tc._numba.functions import device_function
+from numba_tc._numba.boxing import unbox
+from numba_tc._numba.functions import resolve_call
 from numba_tc._staging.backend import Backend
 from numba_tc._staging.values import Value
 
@@ -23,17 +21,6 @@ def compile_settings() -> tuple[targets.Target, bool]:
     """The target of the function that Numba is compiling, and whether it has `debug=True`."""
     flags = ConfigStack().top()
     return targets.of(flags.compute_capability), flags.debuginfo and not flags.dbg_directives_only
-
-
-def resolve_call(function: Any, args: Sequence[Any]) -> tuple[Any, Any]:
-    """The Numba type of a user's function, and its signature for these arguments."""
-    context = cuda_target.typing_context
-    function_type = context.resolve_value_type(device_function(function))
-    argument_types = tuple(type_of(argument) for argument in args)
-    signature = context.resolve_function_type(function_type, argument_types, {})
-    if signature is None:
-        raise UsageError(f"cannot call {function} with ({', '.join(map(str, argument_types))})")
-    return function_type, signature
 
 
 class DryRun(Backend):
