@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from numba_tc._isa.dtypes import int64
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space
 from numba_tc._staging.backend import active
 from numba_tc._staging.control import require, when
 from numba_tc._staging.memory import Array
-from numba_tc._staging.values import Scalar, Value
+from numba_tc._staging.values import Scalar, Value, cast
 
 
 def require_unit_stride(array: Array, axis: int) -> None:
@@ -25,7 +26,7 @@ def require_unit_stride(array: Array, axis: int) -> None:
 def require_always(condition: Scalar, message: str, *details: Scalar) -> None:
     """`require`, enforced on the GPU without `debug=True` too."""
     if isinstance(condition, Value):
-        active().require(condition, message, details)
+        active().require(condition, message, [cast(detail, int64) for detail in details])
     else:
         require(condition, message, *details)
 

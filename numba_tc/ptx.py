@@ -54,7 +54,7 @@ def instruction(
             one element for each thread of the scope, and returns the results in the same form.
 
     Example:
-        `exp2 = ptx.instruction("ex2.approx.f32 $d, $a;", {"d": ptx.result("float32"), "a": ptx.source("float32")})`
+        `reverse = ptx.instruction("brev.b32 $d, $a;", dict(d=ptx.result("uint32"), a=ptx.source("uint32")))`
     """
     if scope not in get_args(Scope):
         raise UsageError(f'ptx.instruction needs the scope "thread", "warp" or "warpgroup", got {scope!r}')

@@ -1,14 +1,15 @@
 """Loads and stores of up to 16 bytes in one instruction (`ld.v2`, `ld.v4`, `st.v2`, `st.v4`).
 
-Each thread acts on its own, on all targets, in global or shared memory. The elements are adjacent in memory:
-along the last axis, or along the first of an array in Fortran order. Their address is a multiple of their size.
+Each thread acts on its own, on all targets, in global or shared memory. The elements follow each other along
+the last axis, or along the first of an array in Fortran order, and their address is a multiple of their size
+in bytes. Where a slice has gaps between them, they are moved one by one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from numba_tc._addressing import run_address, run_axis
 from numba_tc._isa import dtypes
@@ -16,14 +17,17 @@ from numba_tc._isa import vector_mem as table
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
 from numba_tc._staging import memory
+from numba_tc._staging.control import branch
 from numba_tc._staging.instructions import execute
-from numba_tc._staging.memory import Array, as_array
+from numba_tc._staging.memory import Array, as_array, offset
 from numba_tc._staging.narrow_floats import cast_all
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, constant, join, split
 
 __all__ = ["View", "load", "store", "view"]
+
+T = TypeVar("T")
 
 
 @operation
@@ -49,10 +53,19 @@ def load(
     """
     array = as_array(array, "array")
     nbytes = _access_bytes(array, count)
-    if not constant(nc, "nc", bool) and evict is None and prefetch_bytes is None:
-        return memory.load(run_address(array, index, nbytes), array.space, array.dtype, count)
-    record = table.load_record(nbytes, nc, evict, prefetch_bytes)
-    return _regrouped(execute(record, a=run_address(array, index, nbytes, "global")), array.dtype)
+
+    def at_once(adjacent: Array) -> tuple[Value, ...]:
+        if not constant(nc, "nc", bool) and evict is None and prefetch_bytes is None:
+            return memory.load(run_address(adjacent, index, nbytes), array.space, array.dtype, count)
+        record = table.load_record(nbytes, nc, evict, prefetch_bytes)
+        return _regrouped(execute(record, a=run_address(adjacent, index, nbytes, "global")), array.dtype)
+
+    def one_by_one() -> tuple[Value, ...]:
+        return tuple(
+            memory.load(each, array.space, array.dtype)[0] for each in _addresses(array, index, count)
+        )
+
+    return _by_stride(array, at_once, one_by_one)
 
 
 @operation
@@ -70,16 +83,26 @@ def store(array: Any, index: Any, values: tuple[Scalar, ...], evict: str | None 
         raise UsageError(f"needs a tuple of numbers or a vector such as cuda.float32x4, got {values}")
     array.require_writable()
     nbytes, elements = _access_bytes(array, len(values)), cast_all(values, array.dtype)
-    if evict is None:
-        memory.store(run_address(array, index, nbytes), array.space, elements)
-    else:
-        words = _regrouped(elements, table.words(nbytes)[0])
-        execute(table.store_record(nbytes, evict), a=run_address(array, index, nbytes, "global"), b=words)
+
+    def at_once(adjacent: Array) -> None:
+        if evict is None:
+            memory.store(run_address(adjacent, index, nbytes), array.space, elements)
+        else:
+            words = _regrouped(elements, table.words(nbytes)[0])
+            execute(
+                table.store_record(nbytes, evict), a=run_address(adjacent, index, nbytes, "global"), b=words
+            )
+
+    def one_by_one() -> None:
+        for address, element in zip(_addresses(array, index, len(elements)), elements):
+            memory.store(address, array.space, [element])
+
+    _by_stride(array, at_once, one_by_one)
 
 
 @dataclass(frozen=True)
 class View(Struct):
-    """An array seen as vectors. `v[index]` loads one, `v[index] = values` stores one, and `v.shape` counts them."""
+    """An array seen as vectors. `v[i]` loads one, `v[i] = values` stores one, and `v.shape` counts them."""
 
     array: Array
     count: int
@@ -124,6 +147,20 @@ def _access_bytes(array: Array, count: int) -> int:
     if constant(count, "count") not in counts:
         raise UsageError(f"moves {' or '.join(map(str, counts))} {array.dtype} elements at once, got {count}")
     return count * array.dtype.nbytes
+
+
+def _by_stride(array: Array, at_once: Callable[[Array], T], one_by_one: Callable[[], T]) -> T:
+    """Only at run time does a slice tell whether its elements are adjacent."""
+    if array.layout != "A":
+        return at_once(array)
+    are_adjacent = array.strides[run_axis(array)] == array.dtype.nbytes
+    adjacent = array.replaced(strides=(*array.strides[:-1], array.dtype.nbytes))
+    return branch(are_adjacent, lambda: at_once(adjacent), one_by_one)
+
+
+def _addresses(array: Array, index: Any, count: int) -> list[Value]:
+    array.require_inside(index, (count,))
+    return [offset(array.address(index), step * array.strides[-1]) for step in range(count)]
 
 
 def _regrouped(values: Sequence[Value], dtype: DType) -> tuple[Value, ...]:

@@ -59,7 +59,7 @@ def cast_all(values: Sequence[Scalar], dtype: DType) -> tuple[Value, ...]:
 
 
 def round_all(values: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
-    """The nearest number of `dtype` to each value. Unlike in a cast, integers round and saturate; NaN gives 0."""
+    """The nearest number of `dtype` to each value. Integers round and saturate too, and NaN gives 0."""
     if not dtype.is_integer:
         return cast_all(values, dtype)
     return tuple([_saturated(_nearest_integer(value, dtype), dtype) for value in values])
