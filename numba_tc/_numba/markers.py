@@ -63,6 +63,26 @@ def unroll_this_loop(typing_context: Any) -> Any:
     return types.none(), lower
 
 
+@intrinsic
+def next_in_range(typing_context: Any, iterator: Any) -> Any:
+    """`iternext` for the `range` of a `for` loop, which nothing asks again once it has ended.
+
+    Numba's own advances only while values are left. NVVM makes selects of that, no longer sees a counter,
+    and computes every address anew in each round: twice the instructions of a loop in CUDA C++.
+    """
+
+    def lower(context: Any, builder: Any, typed: Any, args: Any) -> Any:
+        state = context.make_helper(builder, iterator, args[0])
+        value, count = builder.load(state.iter), builder.load(state.count)
+        builder.store(builder.add(value, state.step, flags=["nsw"] * iterator.yield_type.signed), state.iter)
+        builder.store(builder.sub(count, count.type(1), flags=["nsw"]), state.count)
+        pair = context.make_helper(builder, typed.return_type)
+        pair.first, pair.second = value, builder.icmp_signed(">", count, count.type(0))
+        return pair._getvalue()
+
+    return types.Pair(iterator.yield_type, types.boolean)(iterator), lower
+
+
 class _LoopNode(ir.MDValue):
     """Metadata that may contain itself."""
 

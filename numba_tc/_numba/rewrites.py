@@ -95,12 +95,11 @@ def _replace_calls(function_ir: Any, constants: folding.Constants) -> None:
     def callee(node: Any) -> Any:
         return constants[node.func] if getattr(node, "op", None) == "call" else None
 
-    def is_unrolled(node: Any) -> bool:
+    def looped_over(node: Any) -> Any:
+        """The function in `for ... in function(...)`, if `node` fetches that loop's next value."""
         iterator = constants.definition(node.value) if getattr(node, "op", None) == "iternext" else None
-        return (
-            getattr(iterator, "op", None) == "getiter"
-            and callee(constants.definition(iterator.value)) is unroll
-        )
+        is_loop = getattr(iterator, "op", None) == "getiter"
+        return callee(constants.definition(iterator.value)) if is_loop else None
 
     def has_numeric_dtype(call: Any) -> bool:
         dtype = constants[call.args[1] if len(call.args) > 1 else dict(call.kws).get("dtype", call.func)]
@@ -113,8 +112,11 @@ def _replace_calls(function_ir: Any, constants: folding.Constants) -> None:
         body: list[Any] = []
         for statement in block.body:
             node = statement.value if isinstance(statement, ir.assign_types) else None
-            if is_unrolled(node):
+            if looped_over(node) is unroll:
                 _assign_call(body, block.scope, markers.unroll_this_loop, [], None, statement.loc)
+            if looped_over(node) is unroll or looped_over(node) is range:
+                advance = _assign_global(body, block.scope, markers.next_in_range, statement.loc)
+                statement.value = ir.Expr.call(advance, [statement.value.value], (), statement.loc)
             elif callee(node) is unroll:
                 replacements.append((node, _assign_global(body, block.scope, range, statement.loc)))
             elif callee(node) is cuda.shared.array and has_numeric_dtype(node):
