@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.instruction import Space
 from numba_tc._staging import control, memory
 from numba_tc._staging.memory import Array
+from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, join, pack, special_register, split, unpack
 
 Position = tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Held(Struct):
+    """Values that a thread keeps in registers."""
+
+    values: tuple[Value, ...]
+
+    def __add__(self, other: Held) -> Held:
+        return Held(tuple(x + y for x, y in zip(self.values, other.values)))
 
 
 def thread_index() -> Value:

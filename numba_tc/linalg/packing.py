@@ -13,7 +13,7 @@ from numba_tc.linalg import costs
 from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.epilogue import Epilogue
 from numba_tc.linalg.kernels import pack
-from numba_tc.linalg.problem import Prologue, fast_axis
+from numba_tc.linalg.problem import Factor, Prologue, fast_axis
 
 Order = Literal["row", "col"]
 """Of a (batch, rows, columns) tensor: "row" has its last axis contiguous, and "col" its middle one."""
@@ -40,16 +40,11 @@ def is_packed(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | N
     return prologue is None and tensor.dtype is dtype and are_in_order and run_alignment(lines, 2) == 16
 
 
-def _distinct_batches(tensor: Tensor, prologue: Prologue | None) -> int:
-    inputs = (tensor, *(prologue.operands if prologue else ()))
-    return tensor.shape[0] if any(isinstance(item, Tensor) and item.strides[0] for item in inputs) else 1
-
-
 def packing_cost(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | None, gpu: Gpu) -> float:
     """The seconds that `packed` adds."""
     if is_packed(tensor, dtype, order, prologue):
         return 0.0
-    elements = _distinct_batches(tensor, prologue) * tensor[0].size
+    elements = Factor(tensor, dtype, prologue).distinct.size
     return (
         costs.LAUNCH_SECONDS
         + costs.memory_seconds(elements * (tensor.dtype.nbytes + dtype.nbytes), gpu) / 0.9
@@ -69,26 +64,27 @@ def packed(
         return packed(
             program, tensor.swapaxes(1, 2), dtype, "row", prologue and prologue.transposed()
         ).swapaxes(1, 2)
-    source = tensor[: _distinct_batches(tensor, prologue)]
+    factor = Factor(tensor, dtype, prologue)
+    source = factor.distinct
     batch, lines, length = source.shape
     line_bytes = length * dtype.nbytes
     pitch = round_up(line_bytes, 128 if line_bytes > 512 else 16) // dtype.nbytes
     destination = program.temporary((batch, lines, pitch), dtype)[..., :length]
-    patch = _patch(source, dtype, prologue)
+    patch = _patch(source, dtype, factor.step)
     groups, runs = ceil_div(lines, patch.lines), ceil_div(length, patch.length)
     if patch.source == "across":
         blocks = batch * ceil_div(groups, pack.PATCHES_ACROSS) * ceil_div(runs, pack.PATCHES_ACROSS)
     else:
         blocks = ceil_div(batch * groups * runs, pack.THREADS)
-    operands = prologue.operands if prologue else ()
-    program.launch(pack.build(patch), blocks, pack.THREADS, destination, source, operands, overlap=True)
+    program.launch(
+        pack.build(patch), blocks, pack.THREADS, destination, source, factor.operands, overlap=True
+    )
     return destination.broadcast_to(tensor.shape)
 
 
-def _patch(source: Tensor, dtype: DType, prologue: Prologue | None) -> pack.Patch:
-    step = prologue.step if prologue else Epilogue.identity(dtype)
+def _patch(source: Tensor, dtype: DType, step: Epilogue) -> pack.Patch:
     length, size, axis = 16 // dtype.nbytes, source.dtype.nbytes, fast_axis(source)
-    most_elements = 32 if prologue or source.dtype is not dtype else 128
+    most_elements = 128 if step.is_identity and source.dtype is dtype else 32
     if axis == 2:
         lines, run_bytes = min(4, most_elements // length), length * size
     else:

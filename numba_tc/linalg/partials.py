@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
@@ -24,6 +27,13 @@ def _pass_seconds(parts: int, elements: int, nbytes: int, round_trips: int, gpu:
     return costs.LAUNCH_SECONDS + max(traffic, round_trips * costs.LATENCY_SECONDS)
 
 
+def ways_to_split(size: int, unit: int, most: int) -> list[int]:
+    """Numbers of parts, from 1 to about `most`, that leave no part empty if each is a multiple of `unit`."""
+    units = ceil_div(max(size, 1), unit)
+    wanted = [1 << power for power in range(max(1, min(most, units)).bit_length())]
+    return sorted({ceil_div(units, ceil_div(units, parts)) for parts in wanted})
+
+
 def partial_products(program: Program, problem: Problem, parts: int) -> Tensor:
     """Row-major workspace of (parts, batch, m, n) accumulators."""
     return program.temporary((parts, problem.batch, problem.m, problem.n), problem.accumulator)
@@ -37,12 +47,25 @@ def finish_cost(problem: Problem, parts: int, gpu: Gpu) -> float:
 
 
 def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
-    """Add up (parts, batch, m, n) partial products of any strides, apply the epilogue and store the results."""
+    """Add up (parts, batch, m, n) partial products of any strides, and store their epilogue."""
     elements = partials[0].size
     lanes = _lanes(partials.shape[0], elements, program.gpu)
     kernel = finish.build(problem.epilogue, lanes, _FINISH_LOADS[lanes])
     blocks = ceil_div(elements * lanes, finish.THREADS)
     program.launch(kernel, blocks, finish.THREADS, partials, problem.operands, problem.results, overlap=True)
+
+
+@contextmanager
+def split_along_k(program: Program, problem: Problem, parts: int) -> Iterator[Problem]:
+    """The problem for a kernel that splits K: with several parts, it stores (parts × batch, m, n) products."""
+    if parts == 1:
+        yield problem
+        return
+    products = partial_products(program, problem, parts)
+    stacked = products.reshape((parts * problem.batch, problem.m, problem.n))
+    assert stacked
+    yield problem.storing(stacked)
+    record_finish(program, problem, products)
 
 
 def partial_states(program: Program, problem: Problem, parts: int) -> tuple[Tensor, ...]:

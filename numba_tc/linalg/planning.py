@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
+from numba_tc.linalg import partials
 from numba_tc.linalg.problem import Problem
 
 KERNELS = ("cores", "vector", "tiny")
 """The modules of `plans`. Each has `candidates(problem, gpu)`, which gives every configuration that suits."""
+
+_MOST_STORED_VALUES = 1 << 18
+_MOST_STORED_LINES = 16
 
 
 class Config(Protocol):
@@ -36,21 +41,59 @@ class Choice:
         return f"{self.seconds * 1e6:10.1f} µs  {self.kernel}: {self.config}"
 
 
+@dataclass(frozen=True)
+class StoreThenReduce:
+    """A reduction of few values, which another configuration stores in workspace first."""
+
+    storing: Config
+
+    def cost(self, problem: Problem, gpu: Gpu) -> float:
+        length = problem.n if problem.axis == -1 else problem.m
+        return self.storing.cost(_unreduced(problem, Program(gpu)), gpu) + partials.merge_cost(
+            problem, length + 1, gpu
+        )
+
+    def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
+        unreduced = _unreduced(problem, program)
+        self.storing.record(unreduced, gpu, program)
+        values = unreduced.results[0].transpose((2, 0, 1) if problem.axis == -1 else (1, 0, 2))
+        partials.record_merge(program, problem, (values,), are_values=True)
+
+
+def _unreduced(problem: Problem, program: Program) -> Problem:
+    values = program.temporary((problem.batch, problem.m, problem.n), problem.epilogue.results[0])
+    return replace(problem, results=(values,), reduction=None)
+
+
+def _candidates(name: str, problem: Problem, gpu: Gpu) -> Iterator[Config]:
+    module = importlib.import_module(f"numba_tc.linalg.plans.{name}")
+    yield from module.candidates(problem, gpu)
+    batch, m, n = problem.batch, problem.m, problem.n
+    if problem.reduction and 0 < batch * m * n <= max(
+        _MOST_STORED_VALUES, _MOST_STORED_LINES * batch * (m + n)
+    ):
+        yield from map(StoreThenReduce, module.candidates(_unreduced(problem, Program(gpu)), gpu))
+
+
 def choices(problem: Problem, gpu: Gpu) -> list[Choice]:
     """Everything that suits the problem, the cheapest first."""
     names = KERNELS if min(problem.m, problem.n, problem.k) > 0 else ("cores",)
     found = [
         Choice(name, config, config.cost(problem, gpu))
         for name in names
-        for config in importlib.import_module(f"numba_tc.linalg.plans.{name}").candidates(problem, gpu)
+        for config in _candidates(name, problem, gpu)
     ]
     return sorted(found, key=lambda choice: choice.seconds)
 
 
+def require_known(config: object) -> None:
+    if not (config is None or config in KERNELS or hasattr(config, "record")):
+        names = ", ".join(map(repr, KERNELS))
+        raise ValueError(f"config must be one of {names} or come from tc.linalg.plan, got {config!r}")
+
+
 def choose(problem: Problem, gpu: Gpu, config: Config | str | None = None) -> Choice:
     """The cheapest choice: of all, of the kernel that `config` names, or the one that is `config`."""
-    if isinstance(config, str) and config not in KERNELS:
-        raise ValueError(f"config must be one of {', '.join(map(repr, KERNELS))} or a plan's, got {config!r}")
     suitable = choices(problem, gpu)
     for choice in suitable:
         if config in (None, choice.kernel, choice.config) or 0 in (problem.m, problem.n, problem.k):

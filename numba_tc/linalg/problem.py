@@ -16,7 +16,7 @@ Arguments = tuple[Tensor | Scalar | int, ...]
 
 
 def _transposed(arguments: Arguments) -> Arguments:
-    return tuple(item.swapaxes(1, 2) if isinstance(item, Tensor) else item for item in arguments)
+    return tuple(item.swapaxes(-2, -1) if isinstance(item, Tensor) else item for item in arguments)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,35 @@ class Prologue:
 
     def transposed(self) -> Prologue:
         return Prologue(self.step.transposed(), _transposed(self.operands))
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`a`, or `b` transposed, with all that belongs to it. Its shape is (batch, m or n, k)."""
+
+    tensor: Tensor
+    dtype: DType
+    """The type in which it is multiplied."""
+    prologue: Prologue | None = None
+
+    @property
+    def step(self) -> Epilogue:
+        return self.prologue.step if self.prologue else Epilogue.identity(self.dtype)
+
+    @property
+    def operands(self) -> Arguments:
+        return self.prologue.operands if self.prologue else ()
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is the same matrix throughout the batch."""
+        inputs = (self.tensor, *self.operands)
+        return self.tensor.shape[0] == 1 or not any(isinstance(x, Tensor) and x.strides[0] for x in inputs)
+
+    @property
+    def distinct(self) -> Tensor:
+        """The tensor, with a batch of one if it is shared."""
+        return self.tensor[:1] if self.is_shared else self.tensor
 
 
 @dataclass(frozen=True)
@@ -73,24 +102,29 @@ class Problem:
     def k(self) -> int:
         return self.a.shape[2]
 
+    @property
+    def factors(self) -> tuple[Factor, Factor]:
+        b = Factor(self.b.swapaxes(-2, -1), self.b_dtype, self.prologue_b and self.prologue_b.transposed())
+        return Factor(self.a, self.a_dtype, self.prologue_a), b
+
     def transposed(self) -> Problem:
         """The same problem as BᵀAᵀ."""
         return replace(
             self,
-            a=self.b.swapaxes(1, 2),
-            b=self.a.swapaxes(1, 2),
+            a=self.b.swapaxes(-2, -1),
+            b=self.a.swapaxes(-2, -1),
             a_dtype=self.b_dtype,
             b_dtype=self.a_dtype,
             epilogue=self.epilogue.transposed(),
             operands=_transposed(self.operands),
-            results=self.results if self.reduction else tuple(item.swapaxes(1, 2) for item in self.results),
+            results=self.results if self.reduction else tuple(item.swapaxes(-2, -1) for item in self.results),
             prologue_a=self.prologue_b and self.prologue_b.transposed(),
             prologue_b=self.prologue_a and self.prologue_a.transposed(),
             axis=-3 - self.axis,
         )
 
     def along_rows(self) -> Problem:
-        """The problem, transposed if need be so that results are reduced, or lie closest, along their rows."""
+        """The problem, perhaps transposed so that results are reduced, or lie closest, along their rows."""
         if self.reduction:
             return self if self.axis == -1 else self.transposed()
         return self if fast_axis(self.results[0]) == 2 else self.transposed()

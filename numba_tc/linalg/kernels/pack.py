@@ -5,6 +5,7 @@ contiguous, and writes 16 bytes of each line, so a transposition needs no shared
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -101,7 +102,7 @@ def _load_unaligned(address: Value, dtype: DType, nbytes: int) -> Sequence[Value
             words = [select((excess & step) != 0, far, near) for near, far in zip(words, words[step // 4 :])]
     if dtype.nbytes < 4:
         bits = cast(excess % 4 * 8, uint64)
-        words = [cast(join(pair, uint64) >> bits, uint32) for pair in zip(words, words[1:])]
+        words = [cast(join(pair, uint64) >> bits, uint32) for pair in itertools.pairwise(words)]
     return access.from_words(words[: nbytes // 4], dtype)
 
 

@@ -1,0 +1,90 @@
+"""Users' functions: telling when two are the same, and learning what they return."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from numba_tc._isa import dtypes
+from numba_tc._isa.dtypes import DType
+from numba_tc._isa.errors import UsageError
+from numba_tc._runtime import cache
+from numba_tc._runtime.fingerprint import Fingerprint
+from numba_tc._runtime.gpu import Gpu, simulated
+from numba_tc._staging import control
+from numba_tc._staging.values import Value, cast, common_dtype
+from numba_tc.linalg.bounded import Bounded
+from numba_tc.linalg.epilogue import Function
+
+_SAMPLES = (1, 0, -1, 3, -3, 100, -100, 10**6, -(10**6))
+_RECENT_FOR_EACH_CODE = 8
+
+_by_key: Bounded[Hashable, tuple[Fingerprint, Function]] = Bounded(256)
+_by_code: Bounded[int, list[tuple[Fingerprint, Fingerprint, Function]]] = Bounded(256)
+
+
+def function_for(given: Any, name: str) -> Function:
+    """The one `Function` for this code and for the values that it reads now.
+
+    Kernels are compiled and simulated from the first function that was seen, so that one serves only as
+    long as what it reads is unchanged too.
+    """
+    code = id(getattr(given, "__code__", given))
+    recent = _by_code.get(code, ())
+    for own, first, function in recent:
+        if own.matches(given) and (given is function.callable or first.matches(function.callable)):
+            return function
+    if not callable(given):
+        raise TypeError(f"{name} must be a function, or a tuple of a function and its extras, got {given!r}")
+    own = Fingerprint(given)
+    known = _by_key.get(own.key)
+    current = known and Fingerprint(known[1].callable)
+    first, function = (
+        (current, known[1]) if known and current and current.key == own.key else (own, Function(given))
+    )
+    _by_key.put(own.key, (first, function))
+    _by_code.put(code, [(own, first, function), *recent[: _RECENT_FOR_EACH_CODE - 1]])
+    return function
+
+
+@functools.lru_cache(maxsize=256)
+def returned_dtypes(function: Function, arguments: tuple[DType, ...], gpu: Gpu) -> DType | tuple[DType, ...]:
+    """The type of a function's result, or a tuple of them if it returns a tuple."""
+    if simulated():
+        return _from_samples(function.callable, arguments, gpu)
+    digest = Fingerprint((function.callable, arguments, "returned dtypes")).digest
+    if stored := digest and cache.load(digest):
+        names = stored[0]
+    else:
+        from numba_tc._numba import compiler, functions  # which NUMBA_ENABLE_CUDASIM=1 rules out
+
+        with compiler.compiling_for(gpu.target):
+            names = functions.returned_names(function.callable, arguments)
+        if digest:
+            cache.store(digest, names)
+    return dtypes.of(names) if isinstance(names, str) else tuple(map(dtypes.of, names))
+
+
+def _from_samples(function: Callable[..., Any], arguments: Sequence[DType], gpu: Gpu) -> Any:
+    """Python has no type for a function's result, so join the types that it gives on several numbers."""
+    from numba_tc._sim.launch import evaluate
+
+    def run() -> Any:
+        calls = [
+            control.call(
+                function,
+                *(cast(cast(number, dtypes.int64), dtype) for number, dtype in zip(numbers, arguments)),
+            )
+            for element, extra in itertools.product(_SAMPLES, (1, 0))
+            if (numbers := (element, *[extra] * len(arguments)))
+        ]
+        is_tuple = isinstance(calls[0], tuple)
+        results = list(zip(*calls)) if is_tuple else [calls]
+        if not results or not all(isinstance(value, Value) for values in results for value in values):
+            raise UsageError("needs a function that returns a number or a tuple of numbers")
+        types = tuple(common_dtype(*values) for values in results)
+        return types if is_tuple else types[0]
+
+    return evaluate(run, gpu.target)
