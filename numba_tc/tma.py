@@ -108,7 +108,8 @@ def store(
 
     PTX `cp.async.bulk.tensor`, or `cp.reduce.async.bulk.tensor` where `reduce` is "add", "min", "max",
     "inc", "dec", "and", "or" or "xor", which combines each element atomically. Coordinates are not
-    negative, and alignment is as for `load`. The threads that wrote `source` call `fence` first.
+    negative, and alignment is as for `load`. The array has a multiple of 16 bytes along its inner axis.
+    The threads that wrote `source` call `fence` first.
 
     Example:
         ```
@@ -119,7 +120,10 @@ def store(
     """
     box = _box(tensor_map, coordinates)
     if tensor_map.readonly:
-        raise UsageError("needs a tensor map that it may write through, got one of a read-only array")
+        raise UsageError(
+            "needs the map of an array that is not read-only and has a multiple of 16 bytes along axis "
+            f"{tensor_map.layout.inner_axis}: TMA writes 16 bytes at a time, and would pass a shorter end"
+        )
     for coordinate in box["tensorCoords"]:
         require(coordinate >= 0, "needs coordinates that are not negative, got {}", coordinate)
     _require_reduction(reduce, tensor_map.dtype, isa.BOX_REDUCTIONS)

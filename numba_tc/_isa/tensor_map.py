@@ -87,6 +87,10 @@ class BoxLayout:
                 )
         return outer
 
+    def stores_stay_inside(self, shape: Sequence[int]) -> bool:
+        """A store clips in whole pieces of 16 bytes, so it would overwrite what follows a shorter end."""
+        return shape[self.inner_axis] * self.dtype.nbytes % GRANULE_BYTES == 0
+
     def __str__(self) -> str:
         swizzled = f", swizzle {self.swizzle}" if self.swizzle else ""
         return f"{'×'.join(map(str, self.box))} {self.dtype} boxes (inner axis {self.inner_axis}{swizzled})"

@@ -71,7 +71,8 @@ class TensorMap(HasBoxLayout):
             raise UsageError("needs plain elements, got byte-swapped or lazily negated ones; make a copy")
         require_aligned(view.pointer)
         layout.outer_strides(view.shape, view.strides)
-        self.layout, self.fill, self.readonly = layout, fill, view.readonly
+        self.layout, self.fill = layout, fill
+        self.readonly = view.readonly or not layout.stores_stay_inside(view.shape)
         self.pointer, self.shape, self.strides, self.owner = (
             view.pointer,
             view.shape,

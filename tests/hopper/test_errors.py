@@ -133,9 +133,12 @@ def test_a_transposed_map_does_not_fill_a_row_major_array():
         )
 
 
-def test_a_read_only_array_is_not_stored_to():
-    read_only = tma.tensor_map(np.broadcast_to(HALVES, HALVES.shape), (64, 64))
-    with pytest.raises(TypingError, match="read-only"):
+@pytest.mark.parametrize(
+    "array", [np.broadcast_to(HALVES, HALVES.shape), HALVES[:, :61]], ids=["read-only", "ragged"]
+)
+def test_a_store_never_writes_where_it_may_not(array):
+    read_only = tma.tensor_map(array, (64, 64))
+    with pytest.raises(TypingError, match="not read-only and has a multiple of 16 bytes along axis 1"):
         compile_call(lambda x: tma.store(x.map, (0, 0), x.shared), tensor_map=read_only)
 
 

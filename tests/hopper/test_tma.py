@@ -109,7 +109,7 @@ def test_loads_fill_and_stores_clip_at_the_edges(machine, rank):
     np.testing.assert_array_equal(machine.numpy(y), expected)
 
 
-def test_a_store_leaves_the_padding_of_a_row_alone(machine):
+def test_a_store_stays_inside_a_slice(machine):
     @cuda.jit
     def kernel(destination, ones):
         shared = cuda.shared.array(64, np.float16)
@@ -122,9 +122,9 @@ def test_a_store_leaves_the_padding_of_a_row_alone(machine):
             tma.wait_prior(0)
 
     padded = machine.array(np.zeros((4, 16), np.float16))
-    destination = tma.tensor_map(padded[:3, :13], (4, 16))
+    destination = tma.tensor_map(padded[:3, :8], (4, 16))
     machine.launch(kernel, 1, 32, destination, machine.array(np.ones(64, np.float16)))
-    np.testing.assert_array_equal(machine.numpy(padded), np.pad(np.ones((3, 13)), [(0, 1), (0, 3)]))
+    np.testing.assert_array_equal(machine.numpy(padded), np.pad(np.ones((3, 8)), [(0, 1), (0, 8)]))
 
 
 @pytest.mark.parametrize("swizzle", [32, 64, 128])

@@ -1,5 +1,6 @@
 """wgmma against NumPy. Operands are laid out on the host, by the PTX manual's rules, not the library's."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -10,6 +11,7 @@ import numba_tc as tc
 from numba_tc import mbarrier, tma, vector_mem, wgmma
 from numba_tc._isa import dtypes
 from numba_tc._isa import wgmma as table
+from numba_tc._staging.instructions import execute
 from numba_tc._staging.operation import operation
 
 PRODUCTS = [record for record in table.records() if isinstance(record, table.Wgmma)]
@@ -271,3 +273,35 @@ def test_an_accumulator_becomes_the_next_a(machine, rng):
     out = machine.array(np.zeros((64, 8), np.float32))
     machine.launch(kernel, 1, 128, machine.array(scores), machine.array(image(b, 64).view(np.float16)), out)
     np.testing.assert_array_equal(machine.numpy(out), scores @ b.T)
+
+
+@pytest.mark.parametrize(
+    ("record", "spelled", "misspelled"),
+    [
+        (table.dense(80, dtypes.int8, dtypes.int8, dtypes.int32), ".s8.s8", ".s8.e4m3"),
+        (table.dense(8, dtypes.float16, dtypes.float16, dtypes.float16), ".f16.f16.f16", ".f16.bf16.bf16"),
+        (table.dense(8, dtypes.float16, dtypes.float16, dtypes.float32), ".f16.f16", ".f16.bf16"),
+        (table.dense(8, dtypes.tfloat32, dtypes.tfloat32, dtypes.float32), "$scale_b", "$scale_b, 1, 1"),
+        (table.dense(8, dtypes.int8, dtypes.int8, dtypes.int32), "$scale_d", "$scale_d, -1, 1"),
+        (table._dense(40, dtypes.int8, dtypes.int8, dtypes.int32, False, False), "", ""),
+    ],
+    ids=[
+        "int8 × fp8",
+        "bfloat16 to float16",
+        "float16 × bfloat16",
+        "tf32 transposed",
+        "int8 negated",
+        "int8 N=40",
+    ],
+)
+def test_ptxas_refuses_what_the_table_leaves_out(record, spelled, misspelled):
+    record = dataclasses.replace(record, text=record.text.replace(spelled, misspelled))
+    inputs = dict.fromkeys(record.inputs, 1) | {"d": (0,) * record.operands["d"].count}
+    run = operation(lambda: execute(record, **inputs))
+
+    @cuda.jit
+    def kernel():
+        run()
+
+    with pytest.raises(Exception, match=r"(?s)ptxas.*error"):
+        tc.compile(kernel, target="sm_90a")
