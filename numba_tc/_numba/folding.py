@@ -59,7 +59,7 @@ class Constants:
             return UNKNOWN
         if node.op == "getattr":
             owner = self[node.value]
-            is_special_register = isinstance(owner, ModuleType) and node.attr == "warpsize"
+            is_special_register = isinstance(owner, ModuleType) and node.attr in ("laneid", "warpsize")
             return UNKNOWN if is_special_register else getattr(owner, node.attr)
         if node.op == "binop":
             return node.fn(self[node.lhs], self[node.rhs])
