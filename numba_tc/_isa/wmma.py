@@ -64,12 +64,13 @@ def table() -> products.Table:
 def alignment(role: str, shape: Shape, dtype: DType, order: str, space: Space) -> int:
     """The bytes that the first element's address is a multiple of.
 
-    That is the size of the fragment, or of a row that is shorter. ptxas reads 8-bit rows from shared memory
-    with ldmatrix, which needs 16.
+    That is the size of the fragment, or of a row that is shorter. Whatever the manual says, what may be in
+    shared memory needs 16 where ptxas reads it with ldmatrix.
     """
     rows, columns = products.matrix_shape(role, shape)
     adjacent = columns if order == "row" else rows
-    least = 16 if dtype.bits == 8 and space == "shared" and (role == "a") == (order == "row") else 1
+    suits_ldmatrix = dtype.bits == 16 or (dtype.bits == 8 and (role == "a") == (order == "row"))
+    least = 16 if suits_ldmatrix and space != "global" else 1
     return max(least, min(element_count(role, shape, dtype), adjacent) * dtype.nbytes)
 
 

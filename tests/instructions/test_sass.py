@@ -46,7 +46,8 @@ unsigned lane = threadIdx.x % 32, r[6];
 float4 acc = {};
 for (int i = 0; i < n; i++) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared(&tiles[i & 7][lane % 16][lane / 16 * 8])));
+        : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+        : "r"(shared(&tiles[i & 7][lane % 16][lane / 16 * 8])));
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
         : "=r"(r[4]), "=r"(r[5]) : "r"(shared(&tiles[i & 7][lane % 16][16])));
     multiply(acc, r);

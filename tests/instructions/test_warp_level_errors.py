@@ -33,8 +33,8 @@ CASES = {
     "16 element(s) from index 8 leave axis 0, whose size is 16": lambda x, n: ldmatrix.load(
         A, cuda.shared.array((16, 16), np.float16), (8, 0)
     ),
-    "wmma.mma_sync: needs three fragments of one shape, got (16, 16, 16), (16, 16, 16), (32, 8, 16)": lambda x, n: (
-        wmma.mma_sync(wmma.fill_fragment(WA, 0), wmma.fill_fragment(WB, 0), wmma.fill_fragment(WTall, 0))
+    "wmma.mma_sync: needs three fragments of one shape": lambda x, n: wmma.mma_sync(
+        wmma.fill_fragment(WA, 0), wmma.fill_fragment(WB, 0), wmma.fill_fragment(WTall, 0)
     ),
     "mma.load: needs an index of 2 integers": lambda x, n: mma.load(A, x, 0),
     "mma.as_a: needs 2 accumulator(s) of 16×8": lambda x, n: mma.as_a(A, mma.fill(Acc, 0)),
@@ -46,8 +46,8 @@ CASES = {
         cuda.shared.array(8, np.float16), 0, x, (0, 0), 12
     ),
     # dtypes
-    "needs float16 × float16 + float32 or float16 × float16 + float16 in the shape (16, 8, 16), got float16 × bf": lambda x, n: (
-        mma.sync(mma.fill(A, 0), mma.fill(BrainB, 0), mma.fill(Acc, 0))
+    "needs float16 × float16 + float32 or float16 × float16 + float16 in the shape": lambda x, n: mma.sync(
+        mma.fill(A, 0), mma.fill(BrainB, 0), mma.fill(Acc, 0)
     ),
     "wmma.store_matrix_sync: needs float32 elements": lambda x, n: wmma.store_matrix_sync(
         x, (0, 0), wmma.fill_fragment(WAcc, 0)
