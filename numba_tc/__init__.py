@@ -7,7 +7,9 @@ from numba.cuda import config as _config
 
 from numba_tc._compile import compile
 from numba_tc._isa.dtypes import tfloat32
+from numba_tc._isa.errors import HazardError
 from numba_tc._jit import jit
+from numba_tc._simulate import simulate
 from numba_tc._staging.unroll import unroll
 from numba_tc._support import supported
 from numba_tc._to_device import to_device
@@ -19,11 +21,13 @@ _LIBRARY_CALLS = ("COLUMN", "ROW", "gemm", "gemm_reduce")
 __all__ = [
     "COLUMN",
     "ROW",
+    "HazardError",
     "compile",
     "gemm",
     "gemm_reduce",
     "jit",
     "linalg",
+    "simulate",
     "supported",
     "tfloat32",
     "to_device",

@@ -3,3 +3,7 @@
 
 class UsageError(TypeError, ValueError):
     """A wrong shape, dtype, alignment, address space or target. Numba reports it as a `TypingError`."""
+
+
+class HazardError(RuntimeError):
+    """A race, a bad access or a deadlock that the simulator found. The message names the lines and the cure."""
