@@ -6,17 +6,19 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from numbers import Integral
 from typing import Any, Literal
 
 from numba_tc._isa import dtypes, layout_pictures, products
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.layouts import LaneLayout
+from numba_tc._staging.backend import active
 from numba_tc._staging.control import require
 from numba_tc._staging.elementwise import Elementwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.narrow_floats import cast_all
-from numba_tc._staging.operation import operation
+from numba_tc._staging.operation import Operation, operation
 from numba_tc._staging.structs import Static
 from numba_tc._staging.values import (
     Scalar,
@@ -47,6 +49,8 @@ class FragmentType(Static):
     layout: LaneLayout | None
     """The row and column of a thread's element, where PTX defines them."""
     sparse: bool = False
+    laid_out_for: int | None = None
+    """For wmma's A and B: the bits of the dtype whose unknown layout this has. `astype` keeps it."""
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
@@ -68,6 +72,10 @@ class FragmentType(Static):
         """The fragment of these elements, converted to its dtype."""
         bits = self.dtype.bits
         if bits < 8:
+            lowest = -(2 ** (bits - 1)) if self.dtype.kind == "int" else 0
+            for number in (cast(each, dtypes.int64) for each in elements if active().checked):
+                fits = (number >= lowest) & (number < lowest + 2**bits)
+                require(fits, f"needs elements that fit {self.dtype}, got {{}}", number)
             fields = [cast(element, dtypes.uint32) % 2**bits for element in elements]
             words = (fields[start : start + 32 // bits] for start in range(0, len(fields), 32 // bits))
             shifted = ((field << bits * place for place, field in enumerate(word)) for word in words)
@@ -112,7 +120,23 @@ class FragmentType(Static):
         return f"{title}\n{layout_pictures.text(self.layout, self.count)}"
 
     def _repr_svg_(self) -> str | None:
-        return self.layout and layout_pictures.svg(self.layout, self.count, repr(self))
+        return None if self.layout is None else layout_pictures.svg(self.layout, self.count, repr(self))
+
+
+class TypeMaker(Operation):
+    """A function of constants that makes a type, on the host as well as in a kernel."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.body(*args, **kwargs)
+
+
+def as_shape(shape: Any) -> products.Shape:
+    if not (
+        isinstance(shape, tuple | list) and len(shape) == 3 and all(isinstance(n, Integral) for n in shape)
+    ):
+        raise UsageError(f"needs three constant integers (M, N, K) for shape, got {shape}")
+    m, n, k = map(int, shape)
+    return m, n, k
 
 
 def _scalar_dtype(dtype: DType) -> DType:

@@ -34,7 +34,7 @@ def choose(
     )
     for given in types:
         expected = fragment(given.role, given.shape, given.dtype)
-        if given.layout != expected.layout or (given.layout is None and given.count != expected.count):
+        if given != expected:
             raise UsageError(f"needs a {expected}, got one that astype left in the layout of another dtype")
     if not available(record):
         target = active().target

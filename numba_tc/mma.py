@@ -5,11 +5,20 @@ All 32 lanes of a warp call `sync` together. `fill`, `load` and `store` are ordi
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from numba_tc import _fragment_access, _products
 from numba_tc._addressing import as_matrix, moved
-from numba_tc._fragment import Fragment, FragmentType, as_fragment, as_fragment_type, as_register
+from numba_tc._fragment import (
+    Fragment,
+    FragmentType,
+    TypeMaker,
+    as_fragment,
+    as_fragment_type,
+    as_register,
+    as_shape,
+)
 from numba_tc._isa import dtypes, layouts
 from numba_tc._isa import mma as table
 from numba_tc._isa.dtypes import bit, int4, uint4
@@ -35,16 +44,17 @@ __all__ = [
 ]
 
 
+@TypeMaker
 def fragment(role: Any, shape: Any, dtype: Any, sparse: bool = False) -> FragmentType:
     """The type of the operand "a", "b" or "accumulator" of a product of the shape (M, N, K).
 
-    Call it on the host. `dtype` may also be `tc.tfloat32`, `mma.int4`, `mma.uint4` or `mma.bit`. With
+    `dtype` may also be `tc.tfloat32`, `mma.int4`, `mma.uint4` or `mma.bit`. With
     `sparse`, an "a" holds the M × K/2 values that `pack_sparse` keeps.
 
     Example:
         `A = mma.fragment("a", (16, 8, 16), np.float16)`
     """
-    shape, dtype = tuple(map(int, shape)), dtypes.of(dtype)
+    shape, dtype = as_shape(shape), dtypes.of(dtype)
     serves_sparse_product = role in ("b", "accumulator") and table.table(True).has_operand(role, shape, dtype)
     table.table(sparse or serves_sparse_product).require_operand(role, shape, dtype)
     sparse = sparse and role == "a"
@@ -122,7 +132,7 @@ def sync(
     if combine is None and a.type.dtype is bit:
         combine = "and"
     record = _products.choose(
-        table.table(sparse), lambda *named: fragment(*named, sparse), operands, satfinite, combine
+        table.table(sparse), partial(fragment, sparse=sparse), operands, satfinite, combine
     )
     if not isinstance(record, table.SparseProduct):
         return _products.multiply(record, *operands)

@@ -11,7 +11,7 @@ from typing import Any
 
 from numba_tc import _products
 from numba_tc._addressing import matrix_order, require_always, require_unit_stride
-from numba_tc._fragment import Fragment, FragmentType, as_fragment, as_fragment_type
+from numba_tc._fragment import Fragment, FragmentType, TypeMaker, as_fragment, as_fragment_type, as_shape
 from numba_tc._isa import dtypes
 from numba_tc._isa import wmma as table
 from numba_tc._isa.errors import UsageError
@@ -26,18 +26,23 @@ from numba_tc._staging.values import Scalar, bitcast, narrowed
 __all__ = ["fill_fragment", "fragment", "load_matrix_sync", "mma_sync", "store_matrix_sync"]
 
 
+@TypeMaker
 def fragment(role: Any, shape: Any, dtype: Any) -> FragmentType:
     """The type of the operand "a", "b" or "accumulator" of a product of the shape (M, N, K).
 
-    Call it on the host. `dtype` may also be `tc.tfloat32`. Row or column order is no part of the type: each
+    `dtype` may also be `tc.tfloat32`. Row or column order is no part of the type: each
     load and store has its own.
 
     Example:
         `A = wmma.fragment("a", (16, 16, 16), np.float16)`
     """
-    shape, dtype = tuple(map(int, shape)), dtypes.of(dtype)
+    shape, dtype = as_shape(shape), dtypes.of(dtype)
     table.table().require_operand(role, shape, dtype)
-    return FragmentType("wmma", role, shape, dtype, table.element_count(role, shape, dtype), None)
+    count, laid_out_for = (
+        table.element_count(role, shape, dtype),
+        None if role == "accumulator" else dtype.bits,
+    )
+    return FragmentType("wmma", role, shape, dtype, count, None, laid_out_for=laid_out_for)
 
 
 @operation

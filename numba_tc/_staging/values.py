@@ -80,7 +80,8 @@ def cast(scalar: Scalar, dtype: DType) -> Value:
         if not is_scalar(scalar):
             raise UsageError(f"needs a number, got {scalar}")
         if dtype.is_narrow_float:
-            return cast(cast(scalar, dtypes.float32), dtype)
+            is_short = abs(scalar) <= 2**24 and scalar == int(scalar)  # so float32 holds it exactly
+            return cast(cast(scalar, dtypes.float32 if is_short else dtypes.float64), dtype)
         return Value(dtype, active().constant(scalar, dtype))
     if scalar.dtype is dtype:
         return scalar

@@ -173,6 +173,23 @@ def test_packed_bytes_become_four_bit_operands(machine, rng):
     assert_array_equal(run(machine, kernel, packed, np.zeros_like(x)), x)
 
 
+def test_the_simulator_refuses_elements_that_need_more_bits():
+    @cuda.jit
+    def kernel(x):
+        mma.load(mma.fragment("a", (8, 8, 32), mma.int4), x, (0, 0))
+
+    with pytest.raises(tc.HazardError, match="fit int4, got 8"):
+        tc.simulate(kernel)[1, 32](np.full((8, 32), 8, np.int8))
+
+
+def test_a_constant_is_rounded_once(machine):
+    @cuda.jit
+    def kernel(y):
+        mma.store(y, (0, 0), mma.fill(A, 1 + 2**-11 + 2**-40))
+
+    assert_array_equal(run(machine, kernel, np.zeros((16, 16), np.float32)), 1 + 2**-10)
+
+
 def test_accumulators_become_the_next_a(machine, rng, request):
     skip_unless_present(request, targets.since("sm_80"))
 

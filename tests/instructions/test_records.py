@@ -124,7 +124,7 @@ def test_ptxas_refuses_the_warp_level_records_that_a_target_is_denied(target):
         record for family in families for record in family_records(family) if target not in record.targets
     ]
     forced = [replace(record, targets=targets.ALL) for record in denied]
-    with pytest.raises(Exception, match="requires .target") as caught:
+    with pytest.raises(Exception, match=r"requires \.target") as caught:
         compile_all(forced, target)
     assert len(set(re.findall(r"line (\d+); error", str(caught.value)))) == len(denied)
 

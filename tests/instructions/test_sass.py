@@ -155,3 +155,20 @@ def test_each_vector_access_is_one_instruction(dtype):
         "STG.E.EF.128",
         "STS.128",
     ]
+
+
+def test_an_array_of_fragments_stays_in_registers():
+    @cuda.jit
+    def kernel(x, y):
+        Sum = mma.fragment("accumulator", (16, 8, 16), np.float32)
+        sums = cuda.local.array(4, Sum)
+        for j in tc.unroll(4):
+            sums[j] = mma.fill(Sum, 0)
+        for k in range(0, x.shape[0], 16):
+            a = mma.load(A, x, (0, k))
+            for j in tc.unroll(4):
+                sums[j] = mma.sync(a, mma.load(B, x, (k, 8 * j)), sums[j])
+        for j in tc.unroll(4):
+            mma.store(y, (0, 8 * j), sums[j])
+
+    assert tc.compile(kernel, *[np.zeros((16, 16), np.float16)] * 2, target="sm_80").local_bytes == 0

@@ -11,7 +11,8 @@ from numba_tc import ptx, vector_mem
 from numba_tc._isa import dtypes, targets
 from numba_tc._isa.vector_mem import ACCESS_BYTES, EVICTIONS, PREFETCH_BYTES
 
-DTYPES = "bool int8 float8_e4m3fn float8_e5m2 uint16 float16 bfloat16 int32 float32 int64 float64 complex64 complex128"
+DTYPES = """bool int8 float8_e4m3fn float8_e5m2 uint16 float16 bfloat16 int32 float32
+    int64 float64 complex64 complex128"""
 
 
 def data(rng, shape, dtype):

@@ -56,6 +56,13 @@ CASES = {
     "astype left in the layout of another dtype": lambda x, n: mma.sync(
         mma.fill(ByteA, 0).astype(np.float16), mma.fill(B, 0), mma.fill(Acc, 0)
     ),
+    'needs a wmma.fragment("a", (16, 16, 16), bfloat16), got one that astype left': lambda x, n: (
+        wmma.mma_sync(
+            wmma.fill_fragment(wmma.fragment("a", (16, 16, 16), np.int8), 0).astype(ml_dtypes.bfloat16),
+            wmma.fill_fragment(wmma.fragment("b", (16, 16, 16), ml_dtypes.bfloat16), 0),
+            wmma.fill_fragment(WAcc, 0),
+        )
+    ),
     "has satfinite for integers": lambda x, n: mma.sync(
         mma.fill(A, 0), mma.fill(B, 0), mma.fill(Acc, 0), satfinite=True
     ),
@@ -106,6 +113,7 @@ CASES = {
         cuda.shared.array(8, np.float32), 0, 4, nc=True
     ),
     # constants
+    "mma.fragment: needs three constant integers": lambda x, n: mma.fragment("a", (16, 8, n), np.float16),
     "pipeline.wait_prior: needs a compile-time constant int for pending, got a run-time int64": lambda x, n: (
         pipeline.wait_prior(n)
     ),
