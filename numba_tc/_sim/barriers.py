@@ -82,7 +82,7 @@ class MBarrier:
             report(
                 f"too many arrivals: {arrivals} at once on {self}",
                 access.describe("arrived"),
-                cure="give mbarrier.init the number of threads that arrive, and wait for a phase before the next",
+                cure="give mbarrier.init the number of threads that arrive, and let each phase end",
             )
         access.warps[0].release(self._heard)
         self._pending -= arrivals
@@ -117,7 +117,7 @@ class MBarrier:
             f"and its copies bring {self.brought_bytes}",
             self._last_arrival.describe("arrived"),
             *sources.values(),
-            cure="give mbarrier.arrive_expect_tx the bytes of all copies of the phase, each box counted whole",
+            cure="give mbarrier.arrive_expect_tx the bytes of all the phase's copies, each box whole",
         )
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Between kernel code, which runs once for each lane, and the bodies of operations, which run once for all."""
+"""Between kernel code, which runs once for each lane, and operations, whose bodies run once for all."""
 
 from __future__ import annotations
 
@@ -178,13 +178,13 @@ class Gatherer:
             return array.staged
         if isinstance(item, tuple):
             return _like(item, [self._uniform(part) for part in item])
-        if (dtype := scalars.dtype_of_type(type(item))) and not scalars.is_weak(type(item)):
+        if (dtype := scalars.dtype_of_type(type(item))) and not _passes_for_literal(item):
             return self.value([item], dtype)
         return self._batch.launch.namespace.original(item)
 
     def _numbers(self, column: Sequence[Any]) -> Any:
         kinds, first = frozenset(map(type, column)), column[0]
-        if len(kinds) == 1 and scalars.is_weak(type(first)) and column.count(first) == len(column):
+        if len(kinds) == 1 and _passes_for_literal(first) and column.count(first) == len(column):
             return first
         return self.value(column, scalars.unified(kinds))
 
@@ -211,6 +211,11 @@ class Gatherer:
         data = self.value([array.address for array in column], dtypes.pointer)
         space = first.space if all(array.space == first.space for array in column) else "generic"
         return Array(data, tuple(shape), tuple(strides), first.element, first.layout, space, first.readonly)
+
+
+def _passes_for_literal(number: Any) -> bool:
+    """A large integer may be an int64 that the kernel computed, which must not wrap beside an int32."""
+    return scalars.is_weak(type(number)) and not (type(number) is int and abs(number) >= 2**30)
 
 
 def _like(model: tuple[Any, ...], parts: list[Any]) -> tuple[Any, ...]:
@@ -256,14 +261,15 @@ def call_in_each_lane(batch: Batch, function: Any, args: Sequence[Any]) -> Any:
     """A user's function of scalars, on the values that each active lane has."""
     if isinstance(function, Operation | Method):
         return function(*args)
-    function = batch.launch.namespace.simulated(function)
+    is_local = isinstance(function, LaneFunctions)
+    function = function if is_local else batch.launch.namespace.simulated(function)
     lanes = batch.lanes.ids.tolist() or [batch.threads[0].lane]
     rows = list(zip(*[scatter(arg, batch.lanes) for arg in args])) or [()] * WARP
     thread = _Alone(batch, lanes[0])
     token = caller.set(thread)
     try:
         results = [function(*rows[thread.lane]) for thread.lane in lanes]
-        key = function, tuple(map(type, rows[0]))
+        key = batch.site if is_local else function, tuple(map(type, rows[0]))
         samples = batch.launch.sample_results.setdefault(key, [])
         if not samples and _has_only_literals(results):
             samples += _probe(function, rows[thread.lane])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from greenlet import getcurrent
 
 from numba_tc._isa import cluster as cluster_isa
 from numba_tc._isa import dtypes, targets
@@ -54,7 +55,7 @@ class Simulation:
     target: Target
     bank_conflicts: bool = False
     keep_alignment: bool = False
-    """Whether arrays are as aligned as they are on the host, rather than as their copies on a device would be."""
+    """Whether arrays are aligned as on the host, rather than as their copies on a device would be."""
 
     def __post_init__(self) -> None:
         if python_function(self.kernel) is None:
@@ -93,6 +94,7 @@ class Launch:
         self.function = self.namespace.simulated(simulation.kernel)
         self.sample_results: dict[Any, list[Any]] = {}
         """What each function of scalars has returned, by the types of its arguments."""
+        self.scheduler = getcurrent()
         self.context = contextvars.Context()
         self.context.run(np.seterr, all="ignore")
 

@@ -69,9 +69,9 @@ def _round(number: Any, digits: int | None = None) -> Any:
     return _Int(np.rint(number)) if digits is None else np.round(number, digits)
 
 
-_SAME_IN_NUMPY = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees exp exp2 expm1 fabs
-    floor fmod hypot isfinite isinf isnan log log10 log1p log2 modf nextafter pow radians sin sinh sqrt tan
-    tanh trunc"""
+_SAME_IN_NUMPY = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees exp exp2
+    expm1 fabs floor fmod hypot isfinite isinf isnan log log10 log1p log2 modf nextafter pow radians sin sinh
+    sqrt tan tanh trunc"""
 
 MATH: dict[str, Callable[..., Any]] = {
     **{name: _on_floats(getattr(np, name)) for name in _SAME_IN_NUMPY.split()},

@@ -136,8 +136,8 @@ class SharedLayout:
         target, total = self._target, self._static_bytes + self.dynamic.nbytes
         if self._static_bytes > target.static_shared_bytes or total > target.shared_bytes:
             raise UsageError(
-                f"needs {total} bytes of shared memory, {self._static_bytes} of them static, and {target} has "
-                f"{target.shared_bytes}, of which {target.static_shared_bytes} may be static"
+                f"needs {total} bytes of shared memory, {self._static_bytes} of them static, and "
+                f"{target} has {target.shared_bytes}, of which {target.static_shared_bytes} may be static"
             )
 
     def name_byte(self, offset: int) -> str:

@@ -108,7 +108,7 @@ class Namespace:
             parts = [self.simulated(part) for part in item]
             return item._make(parts) if hasattr(item, "_make") else tuple(parts)
         is_configuration = dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace)
-        if is_configuration and not isinstance(item, type | Static | Struct | dtypes.DType):
+        if is_configuration and not (callable(item) or isinstance(item, Static | Struct | dtypes.DType)):
             return _Attributes(item, self)
         return item
 

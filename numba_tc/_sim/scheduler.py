@@ -49,6 +49,7 @@ class Thread(greenlet):
     __slots__ = ("args", "index", "kwargs", "lane", "warp")
 
     def __init__(self, warp: Warp, lane: int, index: Dim3) -> None:
+        super().__init__(parent=warp.block.launch.scheduler)
         self.warp, self.lane, self.index = warp, lane, index
         self.gr_context = warp.block.launch.context.copy()
 
@@ -183,7 +184,7 @@ class Block:
 
     def _report_visitor(self, access: Access) -> None:
         report(
-            f"missing barrier: block {self.index} can return before another block is done with its shared memory",
+            f"missing barrier: block {self.index} can return while another uses its shared memory",
             access.describe("reached"),
             cure="end the kernel with cluster.sync()",
         )

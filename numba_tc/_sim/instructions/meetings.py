@@ -46,7 +46,7 @@ class _Meeting:
 def in_warp(
     batch: Batch, name: str, members: int, inputs: Inputs, action: Callable[[Inputs], Any], place: Any = None
 ) -> Any:
-    """Run `action` once, on the inputs of all live lanes among `members`, and let them see each other's writes."""
+    """Run `action` once, on the inputs of all live lanes among `members`. It orders their accesses."""
     warp, key = batch.warp, (name, members, place)
     if not members & warp.live & ~batch.lanes.bits and key not in warp.meetings:
         warp.advance()

@@ -1,4 +1,4 @@
-"""wgmma. A product is computed at once, but its operands in shared memory stay in use until it is waited for."""
+"""wgmma. A product is computed at once, but its shared operands stay in use until it is waited for."""
 
 from __future__ import annotations
 
