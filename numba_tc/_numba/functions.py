@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import math
 import operator
 import re
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from llvmlite import ir as llvm
 from numba import cuda
+from numba.core import errors as cpu_errors
 from numba.cuda import types, utils
 from numba.cuda.core import errors, ir, ir_utils
 from numba.cuda.core.rewrites import Rewrite, register_rewrite
@@ -32,6 +35,23 @@ from numba_tc._staging.values import Value
 
 _NARROWER = {types.float64: types.float32, types.complex128: types.complex64}
 _WIDE_NAMES = frozenset({"float64", "double", "complex128"})
+# The ufuncs that Numba's CUDA target lacks, and what stands in for them on real numbers.
+_MATH_FUNCTIONS = {
+    getattr(np, name): getattr(math, name)
+    for name in (
+        "exp",
+        "exp2",
+        "expm1",
+        "log1p",
+        "sqrt",
+        "floor",
+        "ceil",
+        "trunc",
+        "copysign",
+        "isinf",
+        "isfinite",
+    )
+} | {np.absolute: abs, np.power: pow}
 _POWERS = (operator.pow, operator.ipow, pow)
 
 
@@ -44,6 +64,8 @@ class _Family:
 
     def device_function(self, given: Any) -> Any:
         """`given` itself if Numba has its own meaning for it, as for `math.exp` or a fixed signature."""
+        if isinstance(given, np.ufunc):
+            return _MATH_FUNCTIONS.get(given, given)
         is_lazy = isinstance(getattr(given, "py_func", None), FunctionType) and given._can_compile
         if not is_lazy and (not isinstance(given, FunctionType) or _has_type(given)):
             return given
@@ -87,14 +109,24 @@ def _has_wide(numba_types: Sequence[Any]) -> bool:
     return any(_narrowed(item) != item for item in numba_types)
 
 
-class _SinglePrecision:
-    """A typing context in which a float64 only ever comes from another."""
+class _Context:
+    """Numba's typing context, raising only errors to which inference adds the line."""
 
     def __init__(self, context: Any) -> None:
         self._context = context
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, args: Sequence[Any], keywords: Any) -> Any:
+        try:
+            return self._context.resolve_function_type(function, args, keywords)
+        except cpu_errors.TypingError as error:
+            raise errors.TypingError(str(error)) from None
+
+
+class _SinglePrecision(_Context):
+    """A typing context in which a float64 only ever comes from another."""
 
     def resolve_value_type(self, value: Any) -> Any:
         return _narrowed(self._context.resolve_value_type(value))
@@ -110,7 +142,7 @@ class _SinglePrecision:
         return unified if _has_wide(given) else _narrowed(unified)
 
     def resolve_function_type(self, function: Any, args: Sequence[Any], keywords: Any) -> Any:
-        signature = self._context.resolve_function_type(function, args, keywords)
+        signature = super().resolve_function_type(function, args, keywords)
         is_explicit = isinstance(function, types.Dispatcher | types.NumberClass) or _has_wide(args)
         if signature is None or is_explicit or not _has_wide((signature.return_type, *signature.args)):
             return signature
@@ -118,7 +150,7 @@ class _SinglePrecision:
         if getattr(function, "typing_key", function) in _POWERS and isinstance(args[1], types.Integer):
             narrow[1] = types.int32
         try:
-            return self._context.resolve_function_type(function, tuple(narrow), keywords) or signature
+            return super().resolve_function_type(function, tuple(narrow), keywords) or signature
         except errors.TypingError:
             return signature
 
@@ -135,16 +167,25 @@ class _Adopt(Rewrite):
         for block in function_ir.blocks.values():
             for statement in block.find_insts(ir.Assign):
                 value = constants[statement.target]
+                _require_defined(statement, constants)
                 if (adopted := family.device_function(value)) is not value:
                     statement.value = ir.Global(value.__name__, adopted, statement.loc)
         folding.fold(function_ir, folding.Constants(function_ir), state.typingctx)
         function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
-        if (
-            family.is_single
-            and not _has_wide(state.args)
-            and _WIDE_NAMES.isdisjoint(state.func_id.code.co_names)
-        ):
-            state.typingctx = _SinglePrecision(state.typingctx)
+        names_wide = _has_wide(state.args) or not _WIDE_NAMES.isdisjoint(state.func_id.code.co_names)
+        state.typingctx = (_SinglePrecision if family.is_single and not names_wide else _Context)(
+            state.typingctx
+        )
+
+
+def _require_defined(statement: Any, constants: folding.Constants) -> None:
+    """Numba reports these two with no line."""
+    node, place = statement.value, f'File "{statement.loc.filename}", line {statement.loc.line}:'
+    if isinstance(node, ir.global_types) and node.value is ir.UNDEFINED:
+        raise UsageError(f"name {node.name!r} is not defined\n{place}")
+    owner = constants[node.value] if getattr(node, "op", None) == "getattr" else folding.UNKNOWN
+    if isinstance(owner, ModuleType) and not hasattr(owner, node.attr):
+        raise UsageError(f"module {owner.__name__} has no attribute {node.attr!r}\n{place}")
 
 
 @intrinsic
@@ -196,7 +237,7 @@ def resolve_call(function: Any, args: Sequence[Any]) -> tuple[Any, Any]:
         signature = (_SinglePrecision(context) if is_single else context).resolve_function_type(
             function_type, argument_types, {}
         )
-    except (errors.NumbaError, errors.UnsupportedBytecodeError, TypeError) as error:
+    except Exception as error:  # Numba and numba-cuda have five unrelated classes for this.
         raise UsageError(f"cannot compile {described}: {_shortened(error)}") from None
     if signature is None:
         raise UsageError(f"cannot call {described}")
@@ -212,6 +253,7 @@ def _shortened(error: Exception) -> str:
     """The cause and the first place that Numba names, without its pipelines and its lists of candidates."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
+    lines.append(type(error).__name__)
     missing = re.search(r">>> (.*)", text)
     cause = (
         f"there is no {missing[1]} on the GPU" if missing and "No implementation" in lines[0] else lines[0]

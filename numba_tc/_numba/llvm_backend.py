@@ -237,6 +237,7 @@ class LlvmBackend(Backend):
             self.context.cast(self.builder, box(argument, type_of(argument)), type_of(argument), wanted)
             for argument, wanted in zip(args, typed.args)
         ]
+        arguments += [self.context.get_dummy_value()] * (len(typed.args) - len(args))  # those with defaults
         result = self.context.get_function(function_type, typed)(self.builder, arguments)
         return unbox(typed.return_type, result)
 

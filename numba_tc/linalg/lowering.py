@@ -45,7 +45,7 @@ class Plan:
 
     @property
     def candidates(self) -> list[Choice]:
-        """Everything that suits the first problem, the cheapest first. Any `.config` can be given to a call."""
+        """What suits the first problem, the cheapest first. Any `.config` can be given to a call."""
         return planning.choices(self.problems[0], self.program.gpu) if self.problems else []
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Plan:
             return "an empty result: no launch"
         gpu, others = self.program.gpu, [choice for choice in self.candidates if choice != self.choices[0]]
         repeats = f"{len(self.problems)} times " * (len(self.problems) > 1)
-        title = f"{repeats}{self.problems[0]}, in {len(self.program.launches)} launch(es) on {gpu.name} ({gpu.target})"
+        title = f"{repeats}{self.problems[0]}, in {len(self.program.launches)} launch(es) on {gpu.name}"
         return "\n".join([title, f"* {self.choices[0]}", *(f"  {choice}" for choice in others[:5])])
 
 
@@ -223,7 +223,7 @@ def _reducing(
     axes = [axis for axis, size in ((-2, product.rows), (-1, product.columns)) if size is not None]
     if request.axis not in (-1, -2)[: len(axes)]:
         raise ValueError(
-            f"axis must be -1 or -2 and no batch axis, got {request.axis!r} for a product of shape {product.shape}"
+            f"axis must be -1 or -2 and no batch axis, got {request.axis!r} for shape {product.shape}"
         )
     axis = axes[int(request.axis)]
     if last.returns_tuple:

@@ -57,7 +57,7 @@ def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
 
 @contextmanager
 def split_along_k(program: Program, problem: Problem, parts: int) -> Iterator[Problem]:
-    """The problem for a kernel that splits K: with several parts, it stores (parts × batch, m, n) products."""
+    """The problem for a kernel that splits K: several parts store (parts × batch, m, n) products."""
     if parts == 1:
         yield problem
         return

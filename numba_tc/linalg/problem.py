@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from numba_tc._isa.dtypes import DType
+from numba_tc._isa.dtypes import DType, float32
 from numba_tc._runtime.tensor import Scalar, Tensor
 from numba_tc.linalg.epilogue import Epilogue
 from numba_tc.linalg.reduction import Reduction
@@ -101,6 +101,11 @@ class Problem:
     @property
     def k(self) -> int:
         return self.a.shape[2]
+
+    @property
+    def rounds_to_tf32(self) -> bool:
+        """Whether the factors lose 13 bits. The ordinary cores imitate that, so that plans agree."""
+        return self.precision == "tf32" and self.a_dtype is float32
 
     @property
     def factors(self) -> tuple[Factor, Factor]:

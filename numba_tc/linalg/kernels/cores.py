@@ -114,7 +114,7 @@ def multiply(tiling: Tiling, a_shared: Array, b_shared: Array, sums: Held) -> He
 
 
 def _rows(tiling: Tiling, totals: Held, origin: Position, m: Value, n: Value) -> Any:
-    """For each of a thread's rows: its products, their positions clipped to the matrix, and which are in it."""
+    """For each of a thread's rows: its products, their clipped positions, and which are inside."""
     batch, columns = origin[0], tiling.lines(origin[2], False)
     for i, row in enumerate(tiling.lines(origin[1], True)):
         positions = [(batch, smaller(row, m - 1), smaller(column, n - 1)) for column in columns]
@@ -124,7 +124,7 @@ def _rows(tiling: Tiling, totals: Held, origin: Position, m: Value, n: Value) ->
 
 @functools.lru_cache(maxsize=256)
 def build(a_side: Side, b_side: Side, epilogue: Epilogue, reduction: Reduction | None) -> Any:
-    """A block takes `share` values of k and one tile or, to reduce along rows, all of k and `share` columns."""
+    """A block takes one tile and `share` values of k or, to reduce, all of k and `share` columns."""
     tiling = a_side.tiling
     tile, depth, reduces, accumulator = (
         tiling.tile,

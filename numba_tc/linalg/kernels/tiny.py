@@ -39,11 +39,16 @@ class Stream(Static):
     function: Epilogue
     """The prologue or the epilogue."""
 
-    def _extent(self, array: Array, first: Value) -> tuple[Value, Value]:
-        """The number of the array's first element in the group from matrix `first`, and how many there are."""
+    def _count(self, array: Array, first: Value) -> Value:
+        """How many elements the array has in the group that starts at matrix `first`."""
         stack, (batch, rows, columns) = self.stack, array.shape
-        start = first * stack.size if stack.count > 1 else cast(0, first.dtype)
-        return start, cast(smaller(batch * rows * columns - start, stack.count * stack.size), int32)
+        rest = batch * rows * columns - (first * stack.size if stack.count > 1 else 0)
+        return cast(smaller(rest, stack.count * stack.size), int32)
+
+    def _start(self, array: Array, first: Value) -> Value:
+        """The address of that group in a dense array."""
+        before = first * (self.stack.size * array.dtype.nbytes) if self.stack.count > 1 else 0
+        return offset(array.address((0, 0, 0), "global"), before)
 
     def _position(self, first: Value, element: Value) -> Position:
         matrix, row, column = self.stack.coordinates(element)
@@ -52,23 +57,30 @@ class Stream(Static):
         return first + matrix if self.stack.count > 1 else 0, row, column
 
     @operation
-    def bring(self, shared: Array, array: Array, operands: Any, first: Value) -> None:
-        """Start to fill the stack from matrix `first` on. What lies past the array's end is never stored."""
-        stack, thread, size = self.stack, thread_index(), self.stack.dtype.nbytes
-        (start, count), total = self._extent(array, first), stack.count * stack.size
-        if self.is_dense:
-            source, run = offset(array.address((0, 0, 0), "global"), start * size), 16 // size
+    def bring(self, shared: Array, array: Array, operands: Any, first: Value, is_last: Value) -> None:
+        """Start to fill the stack from matrix `first` on. Only the last group can meet the array's end."""
+        stack, size = self.stack, self.stack.dtype.nbytes
+        total, run, source = stack.count * stack.size, 16 // size, self._start(array, first)
+        own = thread_index() * run
+
+        def copy_whole() -> None:
             for step in range(0, total, THREADS * run):
-                element = step + thread * run
-                nbytes = larger(smaller(count - element, run), 0) * size
-                with control.when(True if step + THREADS * run <= total else element < total):
-                    destination = stack.element_address(shared, element)
-                    pipeline.copy_bytes(destination, offset(source, element * size), 16, nbytes)
-            return
+                with control.when(True if step + THREADS * run <= total else own < total - step):
+                    destination = stack.element_address(shared, own, step)
+                    pipeline.copy_bytes(destination, offset(source, own * size) + step * size, 16)
+
+        def copy_part(element: Value, _: None) -> None:
+            nbytes = larger(smaller(self._count(array, first) - element, run), 0) * size
+            pipeline.copy_bytes(
+                stack.element_address(shared, element), offset(source, element * size), 16, nbytes
+            )
 
         def gather(step: Value, _: None) -> None:
-            elements = [step + THREADS * i for i in range(GATHERED_AT_ONCE)]
-            positions = [self._position(first, smaller(element, count - 1)) for element in elements]
+            elements, last = (
+                [step + THREADS * i for i in range(GATHERED_AT_ONCE)],
+                self._count(array, first) - 1,
+            )
+            positions = [self._position(first, smaller(element, last)) for element in elements]
             loaded = [access.load_element(array, position) for position in positions]
             for element, value in zip(
                 elements, self.function.prepare(loaded, operands, positions, stack.dtype)
@@ -76,14 +88,20 @@ class Stream(Static):
                 with control.when(element < total):
                     access.store_run(stack.element_address(shared, element), "shared", [value])
 
-        control.for_range(thread, total, THREADS * GATHERED_AT_ONCE, gather)
+        if self.is_dense:
+            is_ragged = is_last if stack.count > 1 else total % run != 0
+            control.branch(
+                is_ragged, lambda: control.for_range(own, total, THREADS * run, copy_part), copy_whole
+            )
+        else:
+            control.for_range(thread_index(), total, THREADS * GATHERED_AT_ONCE, gather)
 
     @operation
-    def write(self, results: tuple[Array, ...], shared: Array, operands: Any, first: Value) -> None:
+    def write(
+        self, results: tuple[Array, ...], shared: Array, operands: Any, first: Value, is_last: Value
+    ) -> None:
         """Store the epilogue of the stack's products."""
-        stack, (start, count) = self.stack, self._extent(results[0], first)
-        run = min(8, 16 // min(array.dtype.nbytes for array in results)) if self.is_dense else 1
-        whole = count // run * run if run > 1 else 0
+        stack, run = self.stack, min(8, 16 // min(array.dtype.nbytes for array in results))
 
         def read(element: Value, length: int) -> tuple[list[Value], list[Position]]:
             piece = min(length, 16 // stack.dtype.nbytes)
@@ -94,16 +112,20 @@ class Stream(Static):
         def write_run(element: Value, _: None) -> None:
             products, positions = read(element, run)
             for array, values in zip(results, self.function.evaluate(products, operands, positions)):
-                address = offset(array.address((0, 0, 0), "global"), (start + element) * array.dtype.nbytes)
+                address = offset(self._start(array, first), element * array.dtype.nbytes)
                 access.store_run(address, "global", rounded(values, array.dtype))
 
         def write_element(element: Scalar, _: None) -> None:
             products, positions = read(element, 1)
             self.function.store(results, products, operands, positions, [True])
 
-        if run > 1:
-            control.for_range(thread_index() * run, whole, THREADS * run, write_run)
-        control.for_range(whole + thread_index(), count, THREADS, write_element)
+        control.branch(
+            is_last if self.is_dense else True,
+            lambda: control.for_range(thread_index(), self._count(results[0], first), THREADS, write_element),
+            lambda: control.for_range(
+                thread_index() * run, stack.count * stack.size, THREADS * run, write_run
+            ),
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -117,25 +139,30 @@ def build(product: Any, a_stream: Stream, b_stream: Stream, c_stream: Stream) ->
         a_shared = cuda.shared.array(a_bytes, np.uint8, alignment=16)
         b_shared = cuda.shared.array(b_bytes, np.uint8, alignment=16)
         c_shared = cuda.shared.array(c_bytes, np.uint8, alignment=16)
-        start, step = np.int64(cuda.blockIdx.x) * group, np.int64(cuda.gridDim.x) * group
+        first, step = np.int64(cuda.blockIdx.x) * group, np.int64(cuda.gridDim.x) * group
+        last = count - group
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
-        a_stream.bring(a_shared, a, a_operands, start)
-        b_stream.bring(b_shared, b, b_operands, start)
+        a_stream.bring(a_shared, a, a_operands, first, first >= last)
+        b_stream.bring(b_shared, b, b_operands, first, first >= last)
         pipeline.commit()
         pipeline.wait_prior(0)
         cuda.syncthreads()
         held = product.hold(b_shared)
-        for first in range(start, count, step):
+        while True:
             product.multiply(a_shared, b_shared, c_shared, held)
             cuda.syncthreads()
-            if first + step < count:  # The next group arrives while this one leaves.
+            following = first + step
+            if following < count:  # The next group arrives while this one leaves.
                 if a_varies:
-                    a_stream.bring(a_shared, a, a_operands, first + step)
+                    a_stream.bring(a_shared, a, a_operands, following, following >= last)
                 if b_varies:
-                    b_stream.bring(b_shared, b, b_operands, first + step)
-            pipeline.commit()
-            c_stream.write(results, c_shared, operands, first)
+                    b_stream.bring(b_shared, b, b_operands, following, following >= last)
+                pipeline.commit()
+            c_stream.write(results, c_shared, operands, first, first >= last)
+            if following >= count:
+                break
+            first = following
             pipeline.wait_prior(0)
             cuda.syncthreads()
 

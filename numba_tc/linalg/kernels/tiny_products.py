@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba_tc import mma
-from numba_tc._isa.dtypes import DType, float32
+from numba_tc._isa.dtypes import DType, float32, tfloat32
 from numba_tc._staging import control
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
@@ -70,13 +70,12 @@ class Stack(Static):
         start = 0 if self.count == 1 else matrix * self.matrix_pitch
         return shared.address(start + line * self.line_pitch + place * self.dtype.nbytes)
 
-    def element_address(self, shared: Array, element: Value) -> Value:
-        is_padded = self.matrix_pitch != self.size * self.dtype.nbytes
-        return (
-            self.address(shared, *self.coordinates(element))
-            if is_padded
-            else shared.address(element * self.dtype.nbytes)
-        )
+    def element_address(self, shared: Array, element: Value, further: int = 0) -> Value:
+        """Of element `element + further`."""
+        if self.matrix_pitch == self.size * self.dtype.nbytes:
+            return shared.address(element * self.dtype.nbytes) + further * self.dtype.nbytes
+        matrices, rest = divmod(further, self.size)
+        return self.address(shared, *self.coordinates(element + rest)) + matrices * self.matrix_pitch
 
     def load(self, shared: Array, matrix: Scalar, count: int, row: Scalar, column: Scalar) -> Any:
         return access.load_run(self.address(shared, matrix, row, column), "shared", self.dtype, count)
@@ -97,6 +96,10 @@ class OnCores(Product):
 
     height: int
     width: int
+    rounds_to_tf32: bool
+
+    def _widened(self, value: Value) -> Value:
+        return cast(cast(value, tfloat32) if self.rounds_to_tf32 else value, self.c.dtype)
 
     @operation
     def hold(self, b_shared: Array) -> Held:
@@ -117,7 +120,7 @@ class OnCores(Product):
             )
             load = functools.partial(stack.load, shared, matrix, run)
             block = access.load_block(load, within, range(0, stack.columns, along), stack.is_column_major)
-            return firsts, lines, [[cast(value, c.dtype) for value in line] for line in block]
+            return firsts, lines, [[self._widened(value) for value in line] for line in block]
 
         def compute(item: Value, _: None) -> None:
             matrix = item // (down * across)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from numba_tc._isa.dtypes import tfloat32
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc.linalg import costs, packing, partials
@@ -61,7 +62,15 @@ class Cores:
             _after_a_pass(program, factor) if self._packs(factor, other) else factor
             for factor, other in zip(problem.factors, (problem.n, problem.m))
         )
-        sides = [cores.Side(tiling, fast_axis(item.tensor) == 2, item.dtype, item.step) for item in (a, b)]
+        sides = [
+            cores.Side(
+                tiling,
+                fast_axis(item.tensor) == 2,
+                tfloat32 if problem.rounds_to_tf32 else item.dtype,
+                item.step,
+            )
+            for item in (a, b)
+        ]
         kernel = cores.build(*sides, problem.epilogue, problem.reduction)
         arguments = (
             a.tensor,

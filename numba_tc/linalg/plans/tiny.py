@@ -18,8 +18,8 @@ from numba_tc.linalg.problem import Factor, Problem, fast_axis
 
 _LARGEST_SIZE = 64
 _MOST_SHARED_BYTES = 48 << 10
-_GOOD_SHARED_BYTES = 28 << 10
-"""Small enough for eight blocks on a multiprocessor, so that some are always waiting for memory."""
+_GOOD_SHARED_BYTES = 32 << 10
+"""Small enough for seven blocks on a multiprocessor, so that some are always waiting for memory."""
 _COMPILE_TOLL_SECONDS = 5e-6
 """Each new size compiles this kernel again, which is only worth it if it saves this much."""
 
@@ -93,7 +93,7 @@ class Tiny:
             and 2 * self.group * ceil_div(c.rows, height) * ceil_div(c.columns, width) <= THREADS
         ):
             height //= 2
-        return OnCores(a, b, c, height, width)
+        return OnCores(a, b, c, height, width, problem.rounds_to_tf32)
 
     def _shared_bytes(self, problem: Problem) -> int:
         return sum(stream.stack.nbytes for stream in self._streams(problem))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from numba_tc._isa.dtypes import tfloat32
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc.linalg import costs, packing, partials
@@ -56,7 +57,7 @@ class Vector:
             )
 
     def _sweep(self, problem: Problem) -> vector.Sweep:
-        a, b = problem.factors
+        a, b = (replace(item, dtype=tfloat32) if problem.rounds_to_tf32 else item for item in problem.factors)
         columns, runs_down = 1 << (problem.n - 1).bit_length(), fast_axis(a.tensor) == 1
         most_rows = _MOST_SUM_BYTES // (columns * problem.accumulator.nbytes)
         if runs_down:

@@ -1,0 +1,125 @@
+"""What the compiler makes of the kernels and of fused functions, which needs no GPU."""
+
+import dataclasses
+import math
+import re
+
+import numpy as np
+import pytest
+from gemm_support import H100, bfloat16, e4m3, ones
+from numba import cuda
+
+import numba_tc as tc
+from numba_tc._isa import targets
+
+SLOPE = np.sqrt(2 / np.pi)
+
+
+def empty(*shape, dtype=np.float16):
+    return np.empty(shape, dtype)
+
+
+def cube(x):
+    return x**3
+
+
+@cuda.jit(device=True)
+def half(x):
+    return 0.5 * x
+
+
+def activations(x, scale, count, row):
+    gelu = half(x) * (1 + math.tanh(SLOPE * (x + 0.044715 * cube(x))))
+    leaky = x if x > 0 else 0
+    total = 0
+    for step in range(3):
+        total += x / (step + 1) + max(x, 0) * math.pi
+    total /= scale
+    return gelu + leaky + total * count + math.sqrt(row) + row / 7 + 2**x + float(row) + abs(x * 1j), min(
+        1.5, x
+    )
+
+
+def ptx_of(*args, **keywords):
+    return tc.linalg.plan(*args, config="vector", gpu=H100, **keywords).program.compile()[0].ptx
+
+
+def test_a_float32_epilogue_has_no_float64_instruction():
+    ptx = ptx_of(ones(4, 8), ones(8, 4), alpha=0.5, epilogue=(activations, 2.0, 3, tc.ROW))
+    assert "div.full.f32" in ptx
+    assert not re.findall(r".*f64.*", ptx)
+
+
+def test_a_function_may_ask_for_float64():
+    assert "0d3FB999999999999A" in ptx_of(ones(4, 8), ones(8, 4), epilogue=lambda x: np.float64(x) * 0.1 + 1)
+
+
+def test_compiled_code_has_the_values_of_the_moment(monkeypatch):
+    def scaled(x):
+        return x * SLOPE
+
+    for slope, bits in ((3.0, "0f40400000"), (5.0, "0f40A00000")):
+        monkeypatch.setitem(globals(), "SLOPE", slope)
+        assert bits in ptx_of(ones(4, 8), ones(8, 4), epilogue=lambda x: scaled(x))
+
+
+def misspelt(x):
+    y = x + 1
+    return math.sigmoid(y)
+
+
+def mistyped(x):
+    return math.exp(x, 2)
+
+
+def undefined(x):
+    return x + missing  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        (misspelt, "math.sigmoid(y)"),
+        (lambda x: 2 * mistyped(x), "math.exp(x, 2)"),
+        (undefined, "x + missing"),
+    ],
+)
+def test_errors_are_short_and_at_the_users_line(function, line):
+    with pytest.raises(TypeError) as caught:
+        tc.linalg.plan(ones(4, 4), ones(4, 4), epilogue=function, gpu=H100)
+    message = str(caught.value)
+    assert line in message and __file__ in message and message.count("\n") <= 3
+
+
+CALLS = {
+    "cores": lambda: (empty(2048, 512, dtype=np.float32), empty(512, 2048, dtype=np.float32)),
+    "cores complex": lambda: (empty(99, 4000, dtype=np.complex128), empty(4000, 99, dtype=np.complex128)),
+    "cores reducing": lambda: (empty(99, 9, dtype=e4m3), empty(9, 9999, dtype=e4m3), ("argmin", "logsumexp")),
+    "vector": lambda: (empty(4096, dtype=np.int8), empty(4096, 4096, dtype=np.int8)),
+    "tiny": lambda: (empty(9999, 16, 16, dtype=bfloat16),) * 2,
+    "tiny odd": lambda: (empty(9999, 3, 3, dtype=np.float64), empty(9999, 3, 3, dtype=np.float64).mT),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("target", targets.NAMES)
+def test_kernels_compile_with_no_local_memory(name, target):
+    gpu = dataclasses.replace(H100, target=targets.of(target))
+    for compiled in tc.linalg.plan(*CALLS[name](), config=name.split()[0], gpu=gpu).program.compile():
+        assert compiled.local_bytes == 0 and not compiled.warnings
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dtype", "kernel"),
+    [
+        ((1 << 20, 4, 4), (1 << 20, 4, 4), np.float32, "tiny"),
+        ((1 << 18, 16, 16), (1 << 18, 16, 16), np.float16, "tiny"),
+        ((1 << 20, 3, 3), (3, 3), np.float64, "tiny"),
+        ((8, 8), (1 << 19, 8, 8), np.float64, "tiny"),
+        ((8192, 8192), (8192,), np.float32, "vector"),
+        ((1 << 26,), (1 << 26,), np.float16, "vector"),
+    ],
+)
+def test_the_plan_names_the_kernel_for_the_job(a, b, dtype, kernel):
+    planned = tc.linalg.plan(empty(*a, dtype=dtype), empty(*b, dtype=dtype), gpu=H100)
+    assert planned.kernel == kernel and f"{kernel}: {planned.config}" in str(planned)
