@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -160,7 +161,7 @@ class Call:
             return item.dtype.numpy.type(scalars[item.slot]) if isinstance(item, Scalar) else item
 
         for step in self.program.launches:
-            kernel = numba_tc.simulate(step.kernel, target=gpu.target)
+            kernel = replace(numba_tc.simulate(step.kernel, gpu.target), keep_alignment=True)
             kernel[step.grid, step.block, 0, step.geometry.shared_bytes](
                 *parameters.mapped(step.args, materialised)
             )

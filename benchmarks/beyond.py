@@ -1,0 +1,107 @@
+"""What lies beyond the library call's GPU time: the host, the first call, kernels that users write."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import cupy
+import numpy as np
+import torch
+from numba import cuda
+
+import numba_tc as tc
+from benchmarks import data
+from benchmarks.timing import host_seconds
+
+Measured = tuple[str, float, str, str, float | None]
+"""What was measured, our figure, its unit, the peer and the peer's figure."""
+
+
+def _small_arrays() -> dict[str, list[object]]:
+    tensors = [data.normal((64, 64), "float16") for _ in range(3)]
+    hosts = [tensor.cpu().numpy() for tensor in tensors]
+    return {
+        "PyTorch": tensors,
+        "CuPy": list(map(cupy.asarray, hosts)),
+        "Numba": list(map(tc.to_device, hosts)),
+    }
+
+
+def gemm_host_time() -> Iterator[Measured]:
+    for library, (a, b, out) in _small_arrays().items():
+        ours = 1e6 * host_seconds(lambda a=a, b=b, out=out: tc.gemm(a, b, out=out))
+        peer = {"PyTorch": torch, "CuPy": cupy}.get(library)
+        theirs = peer and 1e6 * host_seconds(lambda a=a, b=b, out=out, peer=peer: peer.matmul(a, b, out=out))
+        yield (
+            f"host time of gemm on {library} arrays",
+            ours,
+            "µs",
+            f"{peer.__name__}.matmul" if peer else "",
+            theirs,
+        )
+
+
+def launch_host_time() -> Iterator[Measured]:
+    def add(a, b, out):
+        out[0, cuda.threadIdx.x] = a[0, cuda.threadIdx.x] + b[0, cuda.threadIdx.x]
+
+    kernels = tc.jit(add), cuda.jit(add)
+    for library, (a, b, out) in _small_arrays().items():
+        ours, stock = (
+            1e6 * host_seconds(lambda kernel=kernel, a=a, b=b, out=out: kernel[1, 64](a, b, out))
+            for kernel in kernels
+        )
+        yield f"host time of a tc.jit launch on {library} arrays", ours, "µs", "cuda.jit", stock
+
+
+_FIRST_CALL = """
+import time, numpy as np, numba_tc as tc
+from numba import cuda
+a = tc.to_device(np.ones(({size}, {size}), np.float16))
+start = time.perf_counter()
+result = tc.gemm(a, a)
+cuda.synchronize()
+print(time.perf_counter() - start)
+assert (result.copy_to_host() == {size}).all()
+"""
+
+
+def _first_call_seconds(size: int, **environment: str) -> float:
+    command = [sys.executable, "-c", _FIRST_CALL.format(size=size)]
+    return float(subprocess.check_output(command, env=os.environ | environment, text=True))
+
+
+def first_call() -> Iterator[Measured]:
+    with tempfile.TemporaryDirectory() as folder:
+        for state in ("empty", "warm"):
+            seconds = _first_call_seconds(4096, NUMBA_TC_CACHE_DIR=folder, CUDA_CACHE_PATH=folder)
+            yield f"first gemm of a process, disk cache {state}", seconds, "s", "", None
+
+
+def simulator() -> Iterator[Measured]:
+    yield "gemm of 256³ in the simulator", _first_call_seconds(256, NUMBA_ENABLE_CUDASIM="1"), "s", "", None
+
+
+def numpy_round_trip() -> Iterator[Measured]:
+    a, b = (data.normal((4096, 4096), "float16").cpu().numpy() for _ in range(2))
+    calls = lambda: tc.gemm(a, b), lambda: (cupy.asarray(a) @ cupy.asarray(b)).get()
+    np.testing.assert_allclose(calls[0]()[::61], calls[1]()[::61], atol=0.5)
+    ours, theirs = (1e3 * host_seconds(call, calls=1, samples=7) for call in calls)
+    yield "gemm from and to NumPy arrays, fp16 4096³", ours, "ms", "CuPy", theirs
+
+
+MEASUREMENTS = {
+    "host": gemm_host_time,
+    "launch": launch_host_time,
+    "first-call": first_call,
+    "numpy": numpy_round_trip,
+    "simulator": simulator,
+}
+
+
+def measure(name: str) -> list[Measured]:
+    return list(MEASUREMENTS[name]())

@@ -1,0 +1,109 @@
+"""Each case as a user of numba_tc, of PyTorch or of JAX would write it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+import numba_tc as tc
+from benchmarks import data
+from benchmarks.cases import Case
+from benchmarks.timing import Graph, Timed, turns_for
+
+InputSets = Sequence[list[torch.Tensor]]
+
+
+def gate(x: float, bias: float, r: float) -> float:
+    x += bias
+    return x / (1 + math.exp(-x)) * r
+
+
+def with_numba_tc(case: Case) -> Callable[..., Any]:
+    if case.family == "fused":
+        return lambda a, b, bias, r: tc.gemm(a, b, epilogue=(gate, bias, r))
+    if case.family == "reduce":
+        return lambda a, b, norms: tc.gemm_reduce(a, b, "argmin", alpha=-2, c=norms)
+    if case.family == "fp8":
+        return lambda a, b: tc.gemm(a, b, out_dtype=torch.bfloat16)
+    return tc.gemm
+
+
+def with_torch(case: Case) -> Callable[..., Any]:
+    if case.family == "fused":
+        return lambda a, b, bias, r: torch.nn.functional.silu(a @ b + bias) * r
+    if case.family == "reduce":
+        return lambda a, b, norms: (norms - 2 * (a @ b)).argmin(-1)
+    if case.family == "fp8":
+        one = torch.ones((), device="cuda")
+        return lambda a, b: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)
+    if case.family == "int8":
+        return lambda a, b: torch._int_mm(a, b)
+    return lambda a, b: a @ b
+
+
+def with_torch_compile(case: Case) -> Callable[..., Any]:
+    torch.compiler.reset()
+    return torch.compile(with_torch(case), mode="max-autotune-no-cudagraphs", dynamic=False)
+
+
+ON_TENSORS = {"numba_tc": with_numba_tc, "eager": with_torch, "compile": with_torch_compile}
+
+
+class Jax:
+    """JAX runs on a stream of its own that cannot be captured, so the wall clock times it.
+
+    One dispatch covers all the sets of inputs, and the time of dispatching next to nothing is taken off.
+    """
+
+    def __init__(self, case: Case, input_sets: InputSets) -> None:
+        import jax
+        import jax.numpy as jnp
+
+        def one(*stored: Any) -> Any:
+            a, b, *extras = data.oriented(case, list(stored))
+            result_type = {"int8": jnp.int32, "fp8": jnp.bfloat16}.get(case.family)
+            precision = "highest" if case.dtype in ("float32", "complex64") else None
+            product = jnp.matmul(a, b, precision=precision, preferred_element_type=result_type)
+            if case.family == "fused":
+                return jax.nn.silu(product + extras[0]) * extras[1]
+            return jnp.argmin(extras[0] - 2 * product, -1) if case.family == "reduce" else product
+
+        def imported(tensor: torch.Tensor) -> Any:
+            if case.family == "fp8":
+                return jax.dlpack.from_dlpack(tensor.view(torch.uint8)).view(jnp.float8_e4m3fn)
+            return jax.dlpack.from_dlpack(tensor)
+
+        torch.cuda.synchronize()
+        sets = [[imported(tensor) for tensor in stored] for stored in input_sets]
+        turn, nothing, small = (
+            jax.jit(lambda sets: [one(*stored) for stored in sets]),
+            jax.jit(jnp.sin),
+            jnp.ones(1),
+        )
+        self._turn = lambda: turn(sets)
+        self._latency = min(self._wall_seconds(lambda: [nothing(small)], 1) for _ in range(10))
+        self._turns = turns_for(min(self._wall_seconds(self._turn, 1) for _ in range(2)) / 2)
+        self.calls = self._turns * len(sets)
+
+    def _wall_seconds(self, work: Callable[[], Any], turns: int) -> float:
+        start = time.perf_counter()
+        for _ in range(turns):
+            self._results = work()
+        self._results[-1].block_until_ready()
+        return time.perf_counter() - start
+
+    def sample(self) -> float:
+        return (self._wall_seconds(self._turn, self._turns) - self._latency) / self.calls
+
+    def result(self) -> torch.Tensor:
+        return torch.from_dlpack(self._results[-1])
+
+
+def prepared(name: str, case: Case, input_sets: InputSets) -> Timed:
+    if name == "jax":
+        return Jax(case, input_sets)
+    return Graph(ON_TENSORS[name](case), [data.oriented(case, stored) for stored in input_sets])

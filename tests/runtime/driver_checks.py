@@ -1,0 +1,112 @@
+"""What only the fake driver can show: streams, devices and leaks. test_fake_driver.py runs these."""
+
+import gc
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from fake_driver import driver
+from numba import cuda
+from runtime_kernels import accumulate, numbers, planned, run, scaled_transpose
+
+import numba_tc as tc
+from numba_tc._call import Call, gpu_for
+from numba_tc._runtime import streams
+from numba_tc._runtime.libraries import view_of
+from numba_tc._runtime.program import Program
+
+
+@pytest.fixture(autouse=True)
+def clean():
+    driver.log.clear()
+    driver.launches.clear()
+    yield
+    driver.capturing.clear()
+    assert not driver.workspace
+
+
+def waits():
+    return [entry[1:] for entry in driver.log if entry[0] == "wait"]
+
+
+class Foreign:
+    def __init__(self, array, stream):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream}
+
+
+def test_operands_choose_the_device_and_the_current_one_stays():
+    with cuda.gpus[1]:
+        x = tc.to_device(numbers(2, 3))
+    here = tc.to_device(numbers(2, 3))
+    result = scaled_transpose(1, x)
+    accumulate[1, 32](x, x)
+    assert view_of(result).device == 1
+    assert [launch.device for launch in driver.launches] == [1, 1, 1]
+    assert driver.device == 0
+    with pytest.raises(ValueError, match="GPUs 0 and 1"):
+        accumulate[1, 32](x, here)
+
+
+def test_a_launch_takes_the_stream_of_its_arrays():
+    stream = cuda.stream()
+    x = tc.to_device(numbers(2, 3))
+    accumulate[1, 32](x, x)
+    accumulate[1, 32](x.bind(stream), x.bind(stream))
+    accumulate[1, 32, stream](x, x)
+    assert [launch.stream for launch in driver.launches] == [0, int(stream), int(stream)]
+    assert not waits()
+
+
+def test_other_streams_are_waited_for_and_then_wait():
+    first, second = cuda.stream(), cuda.stream()
+    accumulate[1, 32](tc.to_device(numbers(2, 3), first), tc.to_device(numbers(2, 3), second))
+    assert waits() == [(int(first), int(second)), (int(second), int(first))]
+
+
+def test_a_chosen_stream_waits_for_the_producer_and_holds_its_memory(monkeypatch):
+    held = []
+    monkeypatch.setattr(streams, "keep_alive", lambda owners, *_: held.extend(owners))
+    x = Foreign(tc.to_device(numbers(2, 3)), 0x500)
+    result = scaled_transpose(2, x, stream=SimpleNamespace(cuda_stream=0x600))
+    assert waits() == [(0x600, 0x500)]
+    assert held == [x]
+    assert np.array_equal(result.copy_to_host(), 2 * numbers(2, 3).T)
+
+
+def test_nothing_keeps_the_arrays_after_a_call():
+    x = Foreign(tc.to_device(numbers(2, 3)), None)
+    call, gone = planned([x]), weakref.ref(x)
+    run(call, [x], 1)
+    accumulate[1, 32](x, x)
+    del x
+    streams.keep_alive.__self__._thread.submit(gc.collect).result()
+    assert gone() is None
+
+
+def test_a_capture_gets_no_outside_waits_and_no_host_arrays():
+    driver.capturing.add(0x600)
+    x = Foreign(tc.to_device(numbers(2, 3)), 0x500)
+    accumulate[1, 32, 0x600](x, x)
+    assert not waits()
+    with pytest.raises(ValueError, match="CUDA graph"):
+        accumulate[1, 32, 0x600](numbers(2, 3), x)
+
+
+def test_a_repeated_call_asks_the_driver_for_the_context_and_the_launch_alone():
+    x = tc.to_device(numbers(2, 3))
+    accumulate[1, 32](x, x)
+    driver.log.clear()
+    accumulate[1, 32](x, x)
+    assert [entry[0] for entry in driver.log] == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
+
+
+def test_overlap_is_a_launch_attribute():
+    x = tc.to_device(numbers(2, 3))
+    program = Program(gpu_for([view_of(x)]))
+    operand = program.operand(view_of(x), written=True)
+    for overlap in (False, True):
+        program.launch(accumulate, 1, 32, operand, operand, overlap=overlap)
+    Call(program, [x])([x], (view_of(x).pointer,))
+    assert [launch.attributes for launch in driver.launches] == [{}, {6: 1}]

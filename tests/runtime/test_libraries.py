@@ -1,0 +1,173 @@
+"""PyTorch, CuPy and JAX arrays, and what else only a real GPU can show."""
+
+import numpy as np
+import pytest
+from numba import cuda
+from numpy.testing import assert_array_equal
+from runtime_kernels import accumulate, numbers, planned, run, scale, scaled_transpose
+
+import numba_tc as tc
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def jax(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return pytest.importorskip("jax")
+
+
+def test_torch_side_stream(torch):
+    x, y = torch.zeros(5, 3, device="cuda"), torch.zeros(5, 3, device="cuda")
+    call = planned([x])
+    scale[1, 32](x, 1.0, y)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        x.fill_(2)
+        scale[1, 32](x, 4.0, y)
+        result = run(call, [x], 3)
+        assert result.tolist() == [[6] * 5] * 3
+        assert y.tolist() == [[8] * 3] * 5
+
+
+def test_a_chosen_stream_waits_for_the_current_one(torch):
+    x, side = torch.zeros(5, 3, device="cuda"), torch.cuda.Stream()
+    call = planned([x])
+    torch.cuda._sleep(20_000_000)
+    x.fill_(2)
+    result = run(call, [x], 3, side)
+    side.synchronize()
+    assert result.tolist() == [[6] * 5] * 3
+
+
+def test_a_first_call_under_torch_graph_capture(torch):
+    x, graph = torch.zeros(5, 3, dtype=torch.int16, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = scaled_transpose(3, x)
+    for value in (2, 5):
+        x.fill_(value)
+        graph.replay()
+        assert result.tolist() == [[3 * value] * 5] * 3
+
+
+def test_cupy_and_numba_graph_capture(cupy):
+    x, stream = cupy.asarray(numbers(5, 3)), cupy.cuda.Stream(non_blocking=True)
+    numba_x, numba_out = tc.to_device(numbers(5, 3)), cuda.device_array((3, 5), np.float32)
+    with stream:
+        stream.begin_capture()
+        result = scaled_transpose(2, x)
+        scaled_transpose(3, numba_x, numba_out, stream=stream)
+        graph = stream.end_capture()
+        graph.launch()
+        graph.launch()
+        stream.synchronize()
+    assert_array_equal(result.get(), 2 * numbers(5, 3).T)
+    assert_array_equal(numba_out.copy_to_host(), 3 * numbers(5, 3).T)
+
+
+def test_torch_rules(torch):
+    x, out = torch.ones(2, 3, device="cuda", requires_grad=True), torch.empty(3, 2, device="cuda")
+    with pytest.raises(RuntimeError, match="requires grad"):
+        scaled_transpose(1, x)
+    version = out._version
+    with torch.no_grad():
+        scaled_transpose(2, x, out)
+    assert out._version > version
+    with pytest.raises(TypeError, match="sparse"):
+        accumulate[1, 1](out.to_sparse(), out)
+
+
+def test_torch_lazy_views(torch):
+    z, out = (
+        torch.full((2, 3), 1 + 2j, device="cuda"),
+        torch.zeros(3, 2, dtype=torch.complex64, device="cuda"),
+    )
+    assert scaled_transpose(1, z.conj()).tolist() == [[1 - 2j] * 2] * 3
+    assert scaled_transpose(1, z.conj().imag).tolist() == [[-2] * 2] * 3
+    scaled_transpose(1, z, out.conj())
+    assert out.tolist() == [[1 - 2j] * 2] * 3
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn"])
+def test_narrow_floats_of_torch_and_jax(torch, jax, name):
+    @tc.jit
+    def widen(source, destination):
+        destination[cuda.threadIdx.x] = source[cuda.threadIdx.x]
+
+    for x in torch.arange(8.0, device="cuda").to(getattr(torch, name)), jax.numpy.arange(8.0).astype(name):
+        out = np.zeros(8, np.float32)
+        widen[1, 8](x, out)
+        assert_array_equal(out, range(8))
+
+
+def test_the_first_device_array_decides_the_library(torch, cupy):
+    out = torch.empty(3, 5, device="cuda")
+    with cupy.cuda.Stream(non_blocking=True):
+        scaled_transpose(2, cupy.asarray(numbers(5, 3)) + 1, out)
+    assert_array_equal(out.cpu(), 2 * (numbers(5, 3) + 1).T)
+    assert isinstance(scaled_transpose(1, cupy.ones((2, 2))), cupy.ndarray)
+    assert isinstance(scaled_transpose(1, torch.ones(2, 2)), np.ndarray)
+
+
+def test_jax_results_wait_for_the_kernel(jax):
+    x = jax.numpy.asarray(numbers(512, 256))  # One warp takes milliseconds over this.
+    result = scaled_transpose(2, x + 1) + 1
+    assert isinstance(result, jax.Array)
+    assert_array_equal(result, 2 * (numbers(512, 256) + 1).T + 1)
+
+
+def test_other_producers_get_a_numba_array(torch):
+    class Producer:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    result = scaled_transpose(2, Producer(torch.tensor(numbers(5, 4), device="cuda")[:, 1:]))
+    assert_array_equal(result.copy_to_host(), 2 * numbers(5, 4)[:, 1:].T)
+
+
+def test_debug_raises_what_the_kernel_raised_from_the_disk_cache_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_TC_CACHE_DIR", str(tmp_path))
+
+    def picky(limit):
+        if cuda.threadIdx.x == limit:
+            raise ValueError("too far")
+
+    for _ in range(2):
+        kernel = tc.jit(picky, debug=True, opt=False, cache=True)
+        with pytest.raises(ValueError, match=r"thread \(5, 0, 0\).*too far"):
+            kernel[1, 32](5)
+        kernel[1, 32](99)
+
+
+def test_a_grid_wide_barrier():
+    @tc.jit
+    def rotate(x):
+        block = cuda.blockIdx.x
+        value = x[(block + 1) % 4]
+        cuda.cg.this_grid().sync()
+        x[block] = value
+
+    x = np.arange(4)
+    rotate[4, 1](x)
+    assert_array_equal(x, [1, 2, 3, 0])
+
+
+def test_records():
+    @tc.jit
+    def total(points):
+        points[0]["y"] = points[0]["x"] + 1
+
+    points = np.array([(2, 0)], np.dtype([("x", np.int32), ("y", np.float64)], align=True))
+    total[1, 1](points)
+    assert points[0]["y"] == 3
