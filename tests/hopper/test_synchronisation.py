@@ -8,6 +8,9 @@ from numba import cuda
 
 import numba_tc as tc
 from numba_tc import cluster, mbarrier, pipeline, tma, warp
+from numba_tc._isa.mbarrier import SPIN
+from numba_tc._staging.instructions import execute
+from numba_tc._staging.operation import operation
 
 
 def test_places_in_a_block_of_three_dimensions(machine):
@@ -138,6 +141,23 @@ def test_arrival_when_copies_land(machine, rng, counted, debug):
 def test_wait_polls_as_the_target_can(target, poll):
     compiled = tc.compile(ring(True), np.zeros((7, 32), np.int32), np.zeros(32, np.int32), target=target)
     assert f"mbarrier.{poll}.parity" in compiled.ptx
+
+
+def test_the_wait_of_older_targets(machine):
+    spin = operation(lambda barrier: execute(SPIN, addr=barrier.address, phaseParity=0))
+
+    @cuda.jit
+    def kernel(x, out):
+        shared, full = cuda.shared.array(4, np.int32), mbarrier.shared(1)
+        mbarrier.init(full, 1)
+        pipeline.memcpy_async(shared, 0, x, 0, 16)
+        mbarrier.arrive_on_copies(full)
+        spin(full)
+        out[0] = shared[3]
+
+    out = machine.array(np.zeros(1, np.int32))
+    machine.launch(kernel, 1, 1, machine.array(np.arange(4, 8, dtype=np.int32)), out)
+    assert machine.numpy(out)[0] == 7
 
 
 @cuda.jit(debug=True, opt=False)
