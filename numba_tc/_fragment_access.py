@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 from numba_tc._addressing import moved
 from numba_tc._fragment import Fragment, FragmentType
+from numba_tc._isa.dtypes import int64
 from numba_tc._staging import memory
 from numba_tc._staging.control import branch
 from numba_tc._staging.memory import Array, offset
 from numba_tc._staging.narrow_floats import cast_all
-from numba_tc._staging.values import Scalar, Value
+from numba_tc._staging.values import Scalar, Value, cast
 
 T = TypeVar("T")
 
@@ -25,6 +26,11 @@ def contains(array: Array, index: tuple[Scalar, ...], extent: tuple[int, int] = 
         (start >= 0) & (start <= size - needed) for start, needed, size in zip(index, extents, array.shape)
     )
     return reduce(operator.and_, along_axes)
+
+
+def shifted(index: tuple[Scalar, ...], rows: Scalar, columns: Scalar) -> tuple[Scalar, ...]:
+    """An index moved by a lane's own distances, in 64 bits so that one far outside stays outside."""
+    return moved(index, cast(rows, int64), cast(columns, int64))
 
 
 def load(fragment_type: FragmentType, array: Array, index: Any) -> Fragment:
@@ -72,7 +78,7 @@ def _access(
         return [
             (
                 offset(first, array.byte_offset(moved(corner, *distance))),
-                not guarded or contains(array, moved(moved(index, *own), *distance)),
+                not guarded or contains(array, moved(shifted(index, *own), *distance)),
             )
             for distance in distances
         ]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from numba_tc import _fragment_access, _products
-from numba_tc._addressing import as_matrix, moved
+from numba_tc._addressing import as_matrix
 from numba_tc._fragment import (
     Fragment,
     FragmentType,
@@ -189,4 +189,6 @@ def load_metadata(fragment_type: FragmentType, metadata: Any, index: Any) -> Val
             lambda: cast(NO_METADATA, dtypes.uint16),
         )
 
-    return join([read(moved(metadata.indices(index), *half)) for half in halves], dtypes.uint32)
+    return join(
+        [read(_fragment_access.shifted(metadata.indices(index), *half)) for half in halves], dtypes.uint32
+    )

@@ -110,9 +110,9 @@ def test_pack_and_unpack(machine, rng, either_form, name):
         x[i, 1], x[i, 0] = cvt.unpack(register, dtype)
 
     x = 10 * rng.standard_normal((32, 2), np.float32)
-    swapped = machine.array(x)
-    packed = run(machine, kernel, swapped, np.zeros(32, f"u{2 * dtype.nbytes}"))
-    assert packed.tobytes() == x.astype(dtype.numpy).tobytes()
+    swapped, packed = machine.array(x), machine.array(np.zeros(32, f"u{2 * dtype.nbytes}"))
+    machine.launch(kernel, 1, 32, swapped, packed)
+    assert machine.numpy(packed).tobytes() == x.astype(dtype.numpy).tobytes()
     assert_array_equal(machine.numpy(swapped), x.astype(dtype.numpy).astype(np.float32)[:, ::-1])
 
 

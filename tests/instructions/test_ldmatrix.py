@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from warp_cases import run, skip_unless_present, small_integers
 
 import numba_tc as tc
-from numba_tc import ldmatrix, mma
+from numba_tc import ldmatrix, mma, wgmma
 from numba_tc._isa import targets
 
 
@@ -128,3 +128,30 @@ def test_shared_address_counts_bytes(machine):
         out[cuda.laneid] = ldmatrix.shared_address(shared, (cuda.laneid, 3)) - first + first % 16
 
     assert_array_equal(run(machine, kernel, np.zeros(32, np.int64)), 20 * np.arange(32) + 12)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_load_gives_each_warp_its_rows_of_a_wgmma_operand(machine, rng, transposed):
+    Type = wgmma.fragment("a", (64, 8, 16), np.float16)
+
+    @cuda.jit
+    def kernel(x, out):
+        shared = cuda.shared.array((64, 64), np.float16)
+        for i in range(cuda.threadIdx.x, x.size, 128):
+            shared[i // 64, i % 64] = x[i // 64, i % 64]
+        cuda.syncthreads()
+        mma.store(out, (0, 0), ldmatrix.load(Type, shared, (0, 0), transposed))
+
+    x = rng.random((64, 64)).astype(np.float16)
+    out = run(machine, kernel, x, np.zeros((64, 16), np.float16), threads=128)
+    assert_array_equal(out, (x.T if transposed else x)[:, :16])
+
+
+def test_a_slice_with_gaps_stops_the_kernel():
+    @cuda.jit
+    def kernel():
+        ldmatrix.x1(cuda.shared.array((8, 16), np.float16)[:, ::2], (cuda.laneid, 0))
+
+    with pytest.raises(tc.HazardError, match="needs adjacent elements along axis 1"):
+        tc.simulate(kernel)[1, 32]()
+    assert "trap;" in tc.compile(kernel, target="sm_80").ptx

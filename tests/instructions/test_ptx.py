@@ -43,6 +43,28 @@ def test_instructions_of_your_own(machine, rng):
     assert_array_equal(run(machine, kernel, x, np.zeros((64, 2), np.uint32), threads=64), expected)
 
 
+def test_predicates_and_updated_registers(machine):
+    add_if = ptx.instruction(
+        "@$p add.f32 $d, $d, $a; setp.gt.f32 $q, $d, 20.0;",
+        {
+            "d": ptx.updated(np.float32),
+            "q": ptx.result(bool),
+            "a": ptx.source(np.float32),
+            "p": ptx.source(bool),
+        },
+        simulate=lambda d, a, p: (d + a * p, d + a * p > 20),
+    )
+
+    @cuda.jit
+    def kernel(x):
+        total, is_large = add_if(x[cuda.laneid], 10, cuda.laneid % 3 == 0)
+        x[cuda.laneid] = -total if is_large else total
+
+    x = np.arange(32, dtype=np.float32)
+    totals = x + 10 * (x % 3 == 0)
+    assert_array_equal(run(machine, kernel, x), np.where(totals > 20, -totals, totals))
+
+
 def test_an_operation_of_your_own(machine, rng):
     @ptx.operation
     def largest_in_warp(value, lanes):

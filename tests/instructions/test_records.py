@@ -13,13 +13,14 @@ from numba import cuda
 from warp_cases import compile_error, sass
 
 import numba_tc as tc
-from numba_tc import ptx, wmma
-from numba_tc._isa import targets, wgmma
+from numba_tc import pipeline, ptx, wmma
+from numba_tc._isa import dtypes, targets, wgmma
 from numba_tc._isa.products import ROLES
 from numba_tc._isa.wmma import table as wmma_table
 from numba_tc._runtime.gpu import simulating
 from numba_tc._staging import memory
 from numba_tc._staging.instructions import execute
+from numba_tc._staging.narrow_floats import cast_all, round_all
 from numba_tc._staging.structs import flatten
 from numba_tc._support import FAMILIES, family_records
 from scripts import support_matrix
@@ -127,6 +128,29 @@ def test_ptxas_refuses_the_warp_level_records_that_a_target_is_denied(target):
     with pytest.raises(Exception, match=r"requires \.target") as caught:
         compile_all(forced, target)
     assert len(set(re.findall(r"line (\d+); error", str(caught.value)))) == len(denied)
+
+
+@pytest.mark.parametrize("target", targets.NAMES)
+def test_conversions_and_copies_compile_with_or_without_their_instructions(target):
+    @ptx.operation
+    def convert_all(words):
+        for number, name in enumerate(["float16", "bfloat16", "tfloat32", "float8_e4m3fn", "float8_e5m2"]):
+            address, dtype = words.address(number), dtypes.of(name)
+            narrow = cast_all(memory.load(address, "global", dtypes.int64, 2), dtype)
+            memory.store(address, "global", round_all(narrow, dtypes.int16))
+
+    @cuda.jit
+    def kernel(words):
+        shared = cuda.shared.array(2, np.uint64)
+        pipeline.memcpy_async(shared, 0, words, 0, 16, src_nbytes=words[2])
+        pipeline.commit()
+        pipeline.wait_prior(0)
+        words[3] = shared[1]
+        convert_all(words)
+
+    text = tc.compile(kernel, WORDS, target=target).ptx
+    assert ("cp.async" in text) == (target != "sm_75")
+    assert ("e4m3x2" in text) == (target in targets.since("sm_89"))
 
 
 def test_wmma_fragments_have_the_sizes_in_nvidias_header():
