@@ -97,7 +97,7 @@ def _replace_calls(function_ir: Any, constants: folding.Constants) -> None:
 
     def looped_over(node: Any) -> Any:
         """The function in `for ... in function(...)`, if `node` fetches that loop's next value."""
-        iterator = constants.definition(node.value) if getattr(node, "op", None) == "iternext" else None
+        iterator: Any = constants.definition(node.value) if getattr(node, "op", None) == "iternext" else None
         is_loop = getattr(iterator, "op", None) == "getiter"
         return callee(constants.definition(iterator.value)) if is_loop else None
 
@@ -111,7 +111,7 @@ def _replace_calls(function_ir: Any, constants: folding.Constants) -> None:
     for block in function_ir.blocks.values():
         body: list[Any] = []
         for statement in block.body:
-            node = statement.value if isinstance(statement, ir.assign_types) else None
+            node: Any = statement.value if isinstance(statement, ir.assign_types) else None
             if looped_over(node) is unroll:
                 _assign_call(body, block.scope, markers.unroll_this_loop, [], None, statement.loc)
             if looped_over(node) is unroll or looped_over(node) is range:
