@@ -109,7 +109,8 @@ class Epilogue(Static):
 
     def apply(self, product: Value, operands: Sequence[Value]) -> tuple[Value, ...]:
         """The results for one element. Operands come in their own dtypes."""
-        value, remaining = cast(product, self.working), iter(operands)
+        value = cast(product, self.working)
+        remaining = (cast(given, operand.dtype) for given, operand in zip(operands, self.operands))
         if self.scales:
             value = self._times(next(remaining), value)
         if self.adds:

@@ -9,7 +9,6 @@ import numpy as np
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
-from numba_tc._isa.errors import UsageError
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import promotion
@@ -96,7 +95,7 @@ def stage(
         extra_dtypes = [argument_dtype(operand.dtype, working) for operand in operands[len(linear) :]]
         try:
             returned = returned_dtypes(function, (working, *extra_dtypes), program.gpu)
-        except UsageError as error:
+        except TypeError as error:
             raise TypeError(f"{name}: {error}") from None
     results = returned if isinstance(returned, tuple) else (returned,)
     step = Epilogue(working, results, tuple(operands), len(linear) > 0, len(linear) > 1, function)

@@ -69,7 +69,7 @@ def packed(
     batch, lines, length = source.shape
     line_bytes = length * dtype.nbytes
     pitch = round_up(line_bytes, 128 if line_bytes > 512 else 16) // dtype.nbytes
-    destination = program.temporary((batch, lines, pitch), dtype)[..., :length]
+    destination = program.temporary((batch, lines, pitch), dtype)
     patch = _patch(source, dtype, factor.step)
     groups, runs = ceil_div(lines, patch.lines), ceil_div(length, patch.length)
     if patch.source == "across":
@@ -79,7 +79,7 @@ def packed(
     program.launch(
         pack.build(patch), blocks, pack.THREADS, destination, source, factor.operands, overlap=True
     )
-    return destination.broadcast_to(tensor.shape)
+    return destination[..., :length].broadcast_to(tensor.shape)
 
 
 def _patch(source: Tensor, dtype: DType, step: Epilogue) -> pack.Patch:

@@ -60,6 +60,28 @@ class Factor:
 
 
 @dataclass(frozen=True)
+class Splitting:
+    """Says that `a` and `b` are real factors that stand for wider or complex ones, for the tensor cores.
+
+    Such a problem is already `along_rows`. If its accumulator is complex, the columns of `b` go in turns of
+    8 that give real parts and 8 that give imaginary parts.
+    """
+
+    columns: int
+    """Of the result."""
+    pieces: int = 1
+    """K goes in turns through this many ever smaller pieces of the same numbers, `piece_depth` of each."""
+    promotes: bool = False
+    """Whether partial sums are added on the ordinary cores."""
+    gate: Tensor | None = None
+    """One int32 in device memory; the kernel does nothing where it is zero."""
+
+    @property
+    def piece_depth(self) -> int:
+        return 64 if self.pieces == 2 else 32
+
+
+@dataclass(frozen=True)
 class Problem:
     """`epilogue(a @ b)`, stored in `results` or reduced into them. Any strides, zero and negative too.
 
@@ -85,6 +107,7 @@ class Problem:
     reduction: Reduction | None = None
     axis: int = -1
     """The axis that `reduction` removes: -1 or -2."""
+    splitting: Splitting | None = None
 
     @property
     def batch(self) -> int:
@@ -96,7 +119,7 @@ class Problem:
 
     @property
     def n(self) -> int:
-        return self.b.shape[2]
+        return self.splitting.columns if self.splitting else self.b.shape[2]
 
     @property
     def k(self) -> int:

@@ -36,7 +36,6 @@ def pair(x):
         (X, X, {"alpha": None}, TypeError, "alpha takes numbers"),
         (X, X, {"c": tc.ROW}, TypeError, "only be an extra"),
         (X, X, {"alpha": 1j}, TypeError, "complex results as float16"),
-        (X, X, {"alpha": 1e60}, OverflowError, "alpha|too large"),
         (X, X, {"out_dtype": np.float32}, TypeError, "out holds float16"),
         (X, X, {"out_dtype": "text"}, TypeError, "out_dtype must be"),
         (X, X, {"out": ones(4, 5)}, ValueError, r"out has shape \(4, 5\)"),

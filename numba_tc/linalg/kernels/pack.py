@@ -42,9 +42,9 @@ class Patch(Static):
 
 
 @operation
-def locate(patch: Patch, destination: Array) -> Position:
+def locate(patch: Patch, source: Array) -> Position:
     """Where this thread's patch starts. Blocks go backward, so that the first lines stay in L2."""
-    _, lines, length = destination.shape
+    _, lines, length = source.shape
     block, thread = (
         cast(special_register("nctaid.x"), int64) - 1 - access.block_index(),
         access.thread_index(),
@@ -107,16 +107,16 @@ def _load_unaligned(address: Value, dtype: DType, nbytes: int) -> Sequence[Value
 
 
 def _converted(
-    patch: Patch, destination: Array, operands: Any, origin: Position, line: Sequence[Value]
+    patch: Patch, dtype: DType, source: Array, operands: Any, origin: Position, line: Sequence[Value]
 ) -> Any:
     """The words of one line of the patch, with zeros past the line's end."""
     batch, number, start = origin
-    _, lines, length = destination.shape
+    _, lines, length = source.shape
     positions = [
         (batch, smaller(number, lines - 1), smaller(start + j, length - 1)) for j in range(len(line))
     ]
-    words = access.to_words(patch.prologue.prepare(line, operands, positions, destination.dtype))
-    bits = cast(smaller(length - start, patch.length), int32) * (8 * destination.dtype.nbytes)
+    words = access.to_words(patch.prologue.prepare(line, operands, positions, dtype))
+    bits = cast(smaller(length - start, patch.length), int32) * (8 * dtype.nbytes)
     kept = [cast(smaller(larger(bits - 32 * index, 0), 32), uint64) for index in range(len(words))]
     return [word & cast((1 << count) - 1, uint32) for word, count in zip(words, kept)]
 
@@ -135,21 +135,23 @@ def move_runs(patch: Patch, destination: Array, source: Array, operands: Any, or
     ]
     lines = runs if patch.source == "along" else list(zip(*runs))
     origins = [(batch, first + i, start) for i in range(patch.lines)]
-    converted = [_converted(patch, destination, operands, at, line) for at, line in zip(origins, lines)]
+    converted = [
+        _converted(patch, destination.dtype, source, operands, at, line) for at, line in zip(origins, lines)
+    ]
     for at, words in zip(origins, converted):
-        with control.when(at[1] < destination.shape[1]):
+        with control.when(at[1] < source.shape[1]):
             access.store_words(destination.address(at, "global"), "global", words)
 
 
 @operation
 def move_elements(patch: Patch, destination: Array, source: Array, operands: Any, origin: Position) -> None:
     batch, first, start = origin
-    _, lines, length = destination.shape
+    _, lines, length = source.shape
 
     def move_line(number: Value, _: None) -> None:
         columns = [smaller(start + j, length - 1) for j in range(patch.length)]
         line = [access.load_element(source, (batch, number, column)) for column in columns]
-        words = _converted(patch, destination, operands, (batch, number, start), line)
+        words = _converted(patch, destination.dtype, source, operands, (batch, number, start), line)
         access.store_words(destination.address((batch, number, start), "global"), "global", words)
 
     control.for_range(first, smaller(first + patch.lines, lines), 1, move_line)
@@ -157,13 +159,15 @@ def move_elements(patch: Patch, destination: Array, source: Array, operands: Any
 
 @functools.lru_cache(maxsize=256)
 def build(patch: Patch) -> Any:
+    """The destination has longer lines than the source, up to a multiple of 16 bytes at least."""
+
     @tc.jit(launch_bounds=THREADS, cache=True)
     def pack(destination, source, operands):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
-        origin = locate(patch, destination)
+        origin = locate(patch, source)
         batch, line, start = origin
-        if batch < destination.shape[0] and line < destination.shape[1] and start < destination.shape[2]:
+        if batch < source.shape[0] and line < source.shape[1] and start < source.shape[2]:
             if has_whole_runs(patch, source, origin):
                 move_runs(patch, destination, source, operands, origin)
             else:
