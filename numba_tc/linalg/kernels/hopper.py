@@ -1,0 +1,156 @@
+"""The product on Hopper: TMA feeds wgmma through a ring of shared tiles.
+
+Each block stays on its multiprocessor and works through many tiles. One thread, the producer, only starts
+copies; it runs ahead into the next tile while the consumer warpgroups finish the last one. The blocks of a
+cluster have neighbouring tiles, and each loads half of the operand that they share for both.
+
+    producer    | load tile 0   | load tile 1    | load tile 2
+    consumers     | multiply 0    | out | multiply 1    | out |
+    TMA stores                       | store 0 |           | store 1 |
+
+Consumers either share each tile, by rows, or alternate between tiles. When they take turns on the tensor
+cores, one's epilogue hides under the other's product.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numba_tc as tc
+from numba_tc import cluster, ptx, tile, tma, warp
+from numba_tc.linalg.outputs import Output
+from numba_tc.linalg.schedule import Schedule
+
+WARPGROUP = 128
+FIRST_TURN_BARRIER = 8
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that is fixed when the kernel is compiled."""
+
+    schedule: Schedule
+    output: Output
+    dtypes: tuple[Any, Any, Any]
+    """Of a, of b and of the accumulator."""
+    orders: tuple[str, str]
+    stages: int
+    consumers: int
+    alternate: bool
+    take_turns: bool
+    promote: bool
+    pieces: int
+
+
+@ptx.operation
+def terms(a: Any, b: Any, pieces: int) -> Any:
+    """The pairs of pieces whose products matter, the smallest first. With one piece that is (a, b)."""
+    (m, k), n = a.shape, b.shape[1]
+    depth = k // pieces
+    pairs = [(i, order - i) for order in reversed(range(pieces)) for i in range(order + 1)]
+    return (
+        tuple(a.part((0, i * depth), (m, depth)) for i, _ in pairs),
+        tuple(b.part((j * depth, 0), (depth, n)) for _, j in pairs),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def build(design: Design) -> Any:
+    schedule, output, stages, consumers = design.schedule, design.output, design.stages, design.consumers
+    (m, n, k), (down, across) = schedule.tile, schedule.cluster
+    a_dtype, b_dtype, accumulator = design.dtypes
+    blocks = down * across
+    teams = consumers if design.alternate else 1  # how many jobs a block has in hand
+    rows = m * teams // consumers
+    # A multiprocessor has 512 registers for each thread of a warpgroup, and the producer needs few.
+    producer_registers = 40 if consumers == 2 else 32
+    consumer_registers = (512 - producer_registers) // consumers // 8 * 8
+
+    @tc.jit(
+        cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
+    )
+    def hopper(a_map: Any, b_map: Any, work: Any, destination: Any) -> None:
+        a = tile.shared((m, k), a_dtype, stages, design.orders[0])
+        b = tile.shared((k, n), b_dtype, stages, design.orders[1])
+        writer = output.open(destination)
+        tma.prefetch_map(a_map)
+        tma.prefetch_map(b_map)
+        ring = tile.ring(stages, warps=4 * consumers // teams, blocks=blocks)
+        warp.release_next_kernel()
+        warp.wait_for_previous_kernel()
+        jobs, group = schedule.jobs(work), warp.group_index()
+
+        if group == consumers:
+            if consumers > 1:
+                warp.decrease_registers(producer_registers)
+            if warp.index() == 4 * consumers and warp.elect():
+                for number in range(cluster.index(), jobs, cluster.count()):
+                    job = schedule.job(work, number)
+                    for count in range(job.tiles):
+                        column = job.column + count * n
+                        for step in range(job.steps):
+                            a_tile, b_tile, at = a[ring.stage], b[ring.stage], job.k + step * k
+                            ring.acquire(a_tile.nbytes + b_tile.nbytes)
+                            tile.copy_async(
+                                a_tile, a_map, (job.a_matrix, job.row, at), ring.barrier, multicast=across
+                            )
+                            tile.copy_async(
+                                b_tile, b_map, (job.b_matrix, at, column), ring.barrier, multicast=down
+                            )
+                            ring = ring.next()
+        else:
+            if consumers > 1:
+                warp.increase_registers(consumer_registers)
+            zeros = tile.zeros((rows, n), accumulator, warps=tile.team(4))
+            top = 0 if design.alternate else group * rows
+            my_turn, next_turn = FIRST_TURN_BARRIER + group, FIRST_TURN_BARRIER + (group + 1) % consumers
+            if design.take_turns and group == consumers - 1:
+                warp.barrier_arrive(next_turn, 2 * WARPGROUP)
+
+            turn = 0
+            for number in range(cluster.index(), jobs, cluster.count()):
+                job = schedule.job(work, number)
+                if design.alternate:
+                    is_mine = turn == group
+                    turn = 0 if turn == consumers - 1 else turn + 1
+                    if not is_mine:
+                        ring = ring.next(job.steps)
+                        continue
+
+                states = writer.start()
+                for count in range(job.tiles):
+                    prepared = writer.prepare(zeros, job.matrix, job.row + top, job.column + count * n)
+                    if design.take_turns:
+                        warp.barrier_sync(my_turn, 2 * WARPGROUP)
+                    acc = zeros
+                    for step in range(job.steps):
+                        left, right = terms(
+                            a[ring.stage].part((top, 0), (rows, k)), b[ring.stage], design.pieces
+                        )
+                        ring.wait()
+                        if design.promote:
+                            acc = tile.matmul(left, right, acc, promote=True)
+                            ring.release()
+                        else:  # one product stays in flight, so the tensor cores never wait for the next
+                            acc = tile.matmul_async(left, right, acc)
+                            tile.wait_prior(1)
+                            if step > 0:
+                                ring.previous().release()
+                        ring = ring.next()
+                    if design.take_turns:
+                        warp.barrier_arrive(next_turn, 2 * WARPGROUP)
+                    product = tile.wait(acc)
+                    if not design.promote:
+                        ring.previous().release()
+                    states = prepared.take(product, states)
+                writer.finish(zeros, job, job.row + top, states)
+            writer.close()
+
+        if blocks > 1:  # a block's barriers must outlive its neighbour's last arrival
+            warp.sync()
+            cluster.arrive(relaxed=True)
+            cluster.wait()
+
+    return hopper

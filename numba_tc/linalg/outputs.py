@@ -1,0 +1,267 @@
+"""What the tensor-core kernels do with a finished accumulator: the epilogue, then a store or a reduction.
+
+Each warp works alone, on strips of 16 rows and up to 64 columns, so no barrier holds one up for another.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numba_tc import pipeline, tile, tma, warp
+from numba_tc._isa import dtypes
+from numba_tc._isa.dtypes import DType
+from numba_tc._staging.control import branch, when
+from numba_tc._staging.operation import operation
+from numba_tc._staging.structs import Static, Struct
+from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, smaller
+from numba_tc.linalg.epilogue import Epilogue, Kind
+from numba_tc.linalg.reduction import Reduction, State
+from numba_tc.linalg.schedule import Job
+from numba_tc.tile.copies import copy_out
+from numba_tc.tile.register_tiles import RegisterTile, arrangement
+from numba_tc.tile.teams import lane
+
+
+class Destination(NamedTuple):
+    """The kernel's arguments for an `Output`."""
+
+    m: Any
+    n: Any
+    operands: tuple[Any, ...]
+    results: tuple[Any, ...]
+    """Arrays, or their tensor maps; for a reduction, what `Reduction.store` takes."""
+
+
+@dataclass(frozen=True)
+class Output(Static):
+    epilogue: Epilogue
+    reduction: Reduction | None
+    stored: tuple[DType, ...]
+    """The types of the results that are stored."""
+    is_paired: bool
+    """Whether blocks of 8 columns hold real and imaginary parts in turn."""
+    warps: int
+    warp_shape: tuple[int, int]
+    """The rows and columns of the result that one warp has."""
+    uses_tma: bool = False
+    buffers: int = 1
+    """How many strips of each result a warp can have on their way out."""
+    prefetched: tuple[int, ...] = ()
+    """The matrix operands that are copied to shared memory while the product runs."""
+    is_dynamic: bool = False
+    """Whether its shared memory is the start of the dynamic one."""
+
+    @property
+    def strip(self) -> tuple[int, int]:
+        widest = max((dtype.nbytes for dtype in self.stored), default=1)
+        return 16, math.gcd(self.warp_shape[1], max(128 // widest, 16), 64)
+
+    def _tiles(self) -> list[tuple[tuple[int, int], DType, int]]:
+        """The shape, the dtype and the stages of each of its shared tiles."""
+        staged = [(self.strip, dtype, self.warps * self.buffers) for dtype in self.stored]
+        held = [self.epilogue.operands[index].dtype for index in self.prefetched]
+        return staged + [(self.warp_shape, dtype, self.warps) for dtype in held]
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(_rounded_bytes(*each) for each in self._tiles())
+
+    @operation(scope="warp")
+    def open(self, destination: Destination) -> Writer:
+        tiles, offset = [], 0
+        for shape, dtype, stages in self._tiles():
+            tiles.append(
+                tile.shared(shape, dtype, stages, dynamic_offset_bytes=offset if self.is_dynamic else None)
+            )
+            offset += _rounded_bytes(shape, dtype, stages)
+        return Writer(self, destination, tuple(tiles), warp.index())
+
+
+def _rounded_bytes(shape: tuple[int, int], dtype: DType, stages: int) -> int:
+    return -(-math.prod(shape) * dtype.nbytes * stages // 1024) * 1024
+
+
+class _Strip(NamedTuple):
+    block: int
+    """Which of the warp's blocks of 16 rows it is in."""
+    left: int
+    """Its first column among the warp's."""
+    values: tuple[RegisterTile, ...]
+    """Each result of the epilogue."""
+
+
+@dataclass(frozen=True)
+class Writer(Struct):
+    """A warp's side of an `Output`: `prepare` before a tile's product, `take` after it, `finish` a job."""
+
+    output: Output
+    destination: Destination
+    tiles: tuple[tile.SharedTile, ...]
+    warp: Value
+    corner: tuple[Value, ...] = ()
+    """The matrix, the row and the column of the warp's first element."""
+    tops: tuple[int, ...] = ()
+    """How far below that its blocks of 16 rows are."""
+    fetched: tuple[Any, ...] = ()
+
+    @operation(scope="warp")
+    def start(self) -> tuple[State, ...]:
+        """The states that a job starts with."""
+        reduction = self.output.reduction
+        return (reduction.identity(),) * (self.output.warp_shape[0] // 8) if reduction else ()
+
+    @operation(scope="warp")
+    def prepare(self, acc: RegisterTile, matrix: Value, row: Scalar, column: Scalar) -> Writer:
+        """Start fetching the epilogue's operands for the tile that `acc` is about to become."""
+        top, left = acc.warp_origin
+        column = cast(narrowed(column) + left, dtypes.int32) // (1 + self.output.is_paired)
+        tops = tuple(16 * acc.grid[0] * block for block in range(acc.blocks[0]))
+        placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, dtypes.int32), column), tops=tops)
+        return placed.replaced(fetched=tuple(map(placed._fetch, range(len(self.destination.operands)))))
+
+    def _fetch(self, index: int) -> Any:
+        operand, argument = self.output.epilogue.operands[index], self.destination.operands[index]
+        matrix, row, column = self.corner
+        if operand.kind in (Kind.SCALAR, Kind.BATCH):
+            return operand.fetch(argument, matrix, 0, 0)
+        if operand.kind is Kind.ROW:
+            return tuple(
+                operand.fetch(argument, matrix, smaller(each, self.destination.m - 1), 0)
+                for each in self._rows()
+            )
+        if operand.kind is Kind.COLUMN:  # one column for each lane, to be handed round by shuffles
+            columns = (column + left + lane() for left in range(0, self.output.warp_shape[1], 32))
+            return tuple(
+                operand.fetch(argument, matrix, 0, smaller(each, self.destination.n - 1)) for each in columns
+            )
+        if index in self.output.prefetched:
+            warp.sync()
+            for block, top in enumerate(self.tops):
+                part = self._prefetched(index).part((16 * block, 0), (16, self.output.warp_shape[1]))
+                tile.copy_async(part, argument, (matrix, row + top, column), warps=tile.team(1), aligned=True)
+            pipeline.commit()
+        return None
+
+    def _rows(self) -> list[Value]:
+        return [self.corner[1] + lane() // 4 + (top + half) for top in self.tops for half in (0, 8)]
+
+    def _prefetched(self, index: int) -> tile.SharedTile:
+        return self.tiles[len(self.output.stored) + self.output.prefetched.index(index)][self.warp]
+
+    def _operand(self, index: int, strip: RegisterTile, block: int, left: int) -> Sequence[Value]:
+        """An operand's value at each of the thread's elements of a strip."""
+        kind, fetched = self.output.epilogue.operands[index].kind, self.fetched[index]
+        matrix, row, column = self.corner
+        if kind in (Kind.SCALAR, Kind.BATCH):
+            return [fetched] * len(strip.offsets)
+        if kind in (Kind.ROW, Kind.ROW_INDEX):
+            rows = fetched if kind is Kind.ROW else self._rows()
+            return [rows[2 * block + down // 8] for down, _ in strip.offsets]
+        if kind is Kind.COLUMN_INDEX:
+            first = column + strip.origin[1]
+            return [first + (left + across) for _, across in strip.offsets]
+        if kind is Kind.COLUMN:
+            places = dict.fromkeys(left + across for _, across in strip.offsets)
+            values = {
+                place: warp.shuffle(fetched[place // 32], strip.origin[1] + place % 32) for place in places
+            }
+            return [values[left + across] for _, across in strip.offsets]
+        if index in self.output.prefetched:
+            return tile.read(self._prefetched(index), (16 * block, left), strip.shape, strip.warps).elements
+        corner = matrix, row + self.tops[block], column + left
+        return tile.load(self.destination.operands[index], corner, strip.shape, strip.warps).elements
+
+    def _strips(self, acc: RegisterTile) -> Iterator[_Strip]:
+        output, held = self.output, dict(zip(acc.offsets, acc.elements))
+        strip = arrangement(output.strip, tile.team(1))
+
+        def product(row: int, column: int) -> Value:
+            if not output.is_paired:
+                return held[row, column]
+            real = column + column // 8 * 8
+            complex_dtype = dtypes.complex64 if acc.dtype is dtypes.float32 else dtypes.complex128
+            return join([held[row, real], held[row, real + 8]], complex_dtype)
+
+        if output.prefetched:
+            pipeline.wait_prior(0)
+            warp.sync()
+        for block, top in enumerate(self.tops):
+            for left in range(0, output.warp_shape[1], strip.shape[1]):
+                products = [product(top + down, left + across) for down, across in strip.offsets]
+                operands = [self._operand(index, strip, block, left) for index in range(len(self.fetched))]
+                results = [
+                    output.epilogue.apply(value, others) for value, *others in zip(products, *operands)
+                ]
+                yield _Strip(block, left, tuple(strip.holding(values) for values in zip(*results)))
+
+    @operation(scope="warp")
+    def take(self, acc: RegisterTile, states: tuple[State, ...]) -> tuple[State, ...]:
+        """Store the tile, or reduce it into the states."""
+        if self.output.reduction:
+            return self._reduce(acc, states)
+        for number, strip in enumerate(self._strips(acc)):
+            self._store(strip, number)
+        return states
+
+    def _store(self, strip: _Strip, number: int) -> None:
+        output, (matrix, row, column) = self.output, self.corner
+        corner = matrix, row + self.tops[strip.block], column + strip.left
+        buffers = [
+            tiles[self.warp * output.buffers + number % output.buffers]
+            for tiles in self.tiles[: len(output.stored)]
+        ]
+        if output.uses_tma:
+            with when(warp.elect()):
+                tma.wait_prior(output.buffers - 1, reads_only=True)
+        warp.sync()
+        for buffer, values in zip(buffers, strip.values):
+            tile.write(buffer, (0, 0), values)
+        if output.uses_tma:
+            tile.sync(tile.team(1))
+            with when(warp.elect()):
+                for buffer, result in zip(buffers, self.destination.results):
+                    tile.store_async(result, corner, buffer)
+                tma.commit()
+        else:
+            warp.sync()
+            for buffer, result in zip(buffers, self.destination.results):
+                copy_out(result, corner, buffer, tile.team(1))
+
+    def _reduce(self, acc: RegisterTile, states: tuple[State, ...]) -> tuple[State, ...]:
+        reduction, updated = self.output.reduction, list(states)
+        assert reduction is not None
+        first = self.corner[2] + lane() % 4 * 2
+        rows: list[dict[int, Value]] = [{} for _ in states]
+        for block, left, (values,) in self._strips(acc):
+            for (down, across), value in zip(values.offsets, values.elements):
+                rows[2 * block + down // 8][left + across] = value
+
+        def summarised(is_clipped: bool) -> tuple[State, ...]:
+            inside = [offset < self.destination.n - first for offset in rows[0]] if is_clipped else None
+            return tuple(reduction.summarise(list(row.values()), first, list(row), inside) for row in rows)
+
+        is_whole = self.corner[2] + self.output.warp_shape[1] <= self.destination.n
+        summaries = branch(is_whole, lambda: summarised(False), lambda: summarised(True))
+        return tuple(map(reduction.combine, updated, summaries))
+
+    @operation(scope="warp")
+    def finish(self, acc: RegisterTile, job: Job, row: Scalar, states: tuple[State, ...]) -> None:
+        """Write a job's reductions. Warps side by side in the tile count as further parts."""
+        if reduction := self.output.reduction:
+            down, across = acc.grid
+            part = job.part * across + acc.warps.warp // down
+            first = narrowed(row) + acc.origin[0]
+            for offset, state in zip(sorted({down for down, _ in acc.offsets}), states):
+                writes = (lane() % 4 == 0) & (first + offset < self.destination.m)
+                position = part, job.matrix, first + offset
+                reduction.store(self.destination.results, position, reduction.across_lanes(state, 4), writes)
+
+    @operation(scope="warp")
+    def close(self) -> None:
+        """Wait until shared memory may go."""
+        if self.output.uses_tma:
+            with when(warp.elect()):
+                tma.wait_prior(0, reads_only=True)

@@ -1,0 +1,167 @@
+"""Choosing the mma.sync kernel's tiles, and launching it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from numba_tc._isa import dtypes
+from numba_tc._runtime.gpu import Gpu
+from numba_tc._runtime.program import Program
+from numba_tc.linalg import costs
+from numba_tc.linalg.costs import ceil_div
+from numba_tc.linalg.kernels import mma
+from numba_tc.linalg.plans.tensor_cores import Product, destination, with_unit_stride
+from numba_tc.linalg.problem import Problem
+from numba_tc.linalg.schedule import Schedule
+from numba_tc.tile.warp_products import instruction_shapes
+
+_ACCUMULATOR_REGISTERS = 128
+_REGISTERS = 2**16
+
+
+@dataclass(frozen=True)
+class Mma:
+    tile: tuple[int, int, int]
+    """M, N and K of a block's step."""
+    warps: tuple[int, int]
+    """Down the tile, and across it."""
+    stages: int
+    depth: int
+    """The K of one instruction."""
+    parts: int = 1
+    """How many blocks share the K of a tile or, in a reduction, a row of tiles."""
+
+    def _schedule(self, product: Product) -> Schedule:
+        return Schedule(self.tile, (1, 1), product.problem.reduction is not None)
+
+    def _design(self, product: Product, part: Problem) -> mma.Design:
+        shape = self.tile[0] // self.warps[0], self.tile[1] // self.warps[1]
+        output = replace(product.output(part, math.prod(self.warps), shape), is_dynamic=True)
+        return mma.Design(
+            self._schedule(product),
+            output,
+            product.dtypes,
+            product.orders,
+            self.stages,
+            self.warps,
+            (16, 8, self.depth),
+            product.promotes,
+        )
+
+    def _accumulator_registers(self, product: Product) -> int:
+        nbytes = self.tile[0] * self.tile[1] * product.dtypes[2].nbytes * (1 + product.promotes)
+        return nbytes // (128 * math.prod(self.warps))
+
+    def _resident(self, product: Product, gpu: Gpu) -> int:
+        """The blocks that one multiprocessor holds."""
+        by_registers = _REGISTERS // (
+            32 * math.prod(self.warps) * min(self._accumulator_registers(product) * 3 // 2 + 64, 256)
+        )
+        return max(
+            1,
+            min(by_registers, gpu.target.shared_bytes // self._design(product, product.problem).shared_bytes),
+        )
+
+    def cost(self, problem: Problem, gpu: Gpu) -> float:
+        product = _product(problem, gpu)
+        assert product
+        (m, n, k), nbytes, resident = self.tile, product.dtypes[0].nbytes, self._resident(product, gpu)
+        rows, columns, steps = self._schedule(product).counts(product.problem)
+        if problem.reduction:
+            blocks, tiles = problem.batch * rows * self.parts, ceil_div(columns, self.parts)
+        else:
+            blocks, tiles, steps = problem.batch * rows * columns * self.parts, 1, ceil_div(steps, self.parts)
+        multiplying = m * n * k / _multiply_adds_per_cycle(product, gpu)
+        reading = k * nbytes * (m * (self.warps[1] + 1) + n * (self.warps[0] + 1)) / 128
+        loop = steps * (max(multiplying, reading) + 0.3 * min(multiplying, reading) + 40)
+        ending = m * n / 128 * (8 + (20 if problem.epilogue.function else 0))
+        waiting = (
+            (2 + steps / (self.stages - 1))
+            * costs.LATENCY_SECONDS
+            * ceil_div(blocks, resident * gpu.multiprocessors)
+        )
+        working = (
+            ceil_div(blocks, gpu.multiprocessors)
+            * (loop + ending + 1500 / resident)
+            / costs.CYCLES_PER_SECOND
+        )
+        seconds = max(tiles * max(working, waiting), 1.1 * costs.traffic_seconds(problem, gpu))
+        completion = product.completion_cost(self.parts, self.warps[1], gpu)
+        return costs.LAUNCH_SECONDS + seconds + product.packing_cost(gpu) + completion
+
+    def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
+        product = _product(problem, gpu)
+        assert product
+        a, b = product.packed(program)
+        with product.in_parts(program, self.parts, self.warps[1]) as part:
+            design = self._design(product, part)
+            work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu)
+            results = (
+                part.results
+                if part.reduction
+                else tuple(with_unit_stride(item, "row") for item in part.results)
+            )
+            program.launch(
+                mma.build(design),
+                int(work.jobs),
+                32 * math.prod(self.warps),
+                *(a, b, work, destination(part, results)),
+                shared_bytes=design.shared_bytes,
+                overlap=True,
+            )
+
+
+def _multiply_adds_per_cycle(product: Product, gpu: Gpu) -> float:
+    """Of mma.sync on one multiprocessor."""
+    number, dtype = gpu.target.number, product.dtypes[0]
+    if dtype is dtypes.float64:
+        return {80: 64, 90: 128, 100: 64}.get(number, 2)
+    return {80: 1024, 90: 1400, 100: 1024}.get(number, 512) * 2 / dtype.nbytes
+
+
+def _product(problem: Problem, gpu: Gpu) -> Product | None:
+    product = Product.of(problem, transposable_bits=(16, 64))
+    if product is None or (problem.splitting and problem.splitting.pieces > 1):
+        return None
+    is_fp8 = product.dtypes[0].bits == 8 and product.dtypes[2] is dtypes.float32
+    if is_fp8 and not instruction_shapes(*product.dtypes, gpu.target):  # float16 holds every fp8 number
+        return replace(product, dtypes=(dtypes.float16, dtypes.float16, dtypes.float32))
+    return product if instruction_shapes(*product.dtypes, gpu.target) else None
+
+
+_TILES = {
+    (128, 256): [(2, 4)],
+    (256, 128): [(4, 2)],
+    (128, 128): [(2, 2), (2, 4)],
+    (128, 64): [(2, 2)],
+    (64, 64): [(2, 2)],
+    (32, 64): [(2, 2)],
+}
+
+
+def candidates(problem: Problem, gpu: Gpu) -> Iterator[Mma]:
+    product = _product(problem, gpu)
+    if product is None:
+        return
+    nbytes, depths = (
+        product.dtypes[0].nbytes,
+        [shape[2] for shape in instruction_shapes(*product.dtypes, gpu.target)],
+    )
+    for (m, n), grids in _TILES.items():
+        for warps in grids:
+            for step_bytes, stages in ((128, 3), (128, 4), (64, 4), (64, 2), (256, 3)):
+                for depth in depths if nbytes == 8 else depths[:1]:
+                    config = Mma((m, n, step_bytes // nbytes), warps, stages, depth)
+                    fits = config._design(product, product.problem).shared_bytes <= gpu.target.shared_bytes
+                    if (
+                        fits
+                        and config._accumulator_registers(product) <= _ACCUMULATOR_REGISTERS
+                        and depth < config.tile[2]
+                    ):
+                        slots = gpu.multiprocessors * config._resident(product, gpu)
+                        yield from (
+                            replace(config, parts=parts)
+                            for parts in product.ways_to_split(config._schedule(product), slots)
+                        )

@@ -1,0 +1,130 @@
+"""What the plans of the two tensor-core kernels share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from numba_tc._isa import dtypes
+from numba_tc._isa.dtypes import DType
+from numba_tc._runtime.gpu import Gpu
+from numba_tc._runtime.program import Program
+from numba_tc._runtime.tensor import Tensor
+from numba_tc.linalg import packing, partials
+from numba_tc.linalg.outputs import Destination, Output
+from numba_tc.linalg.packing import Order
+from numba_tc.linalg.problem import Problem
+from numba_tc.linalg.schedule import Schedule
+
+_LARGEST_SIZE = 2**31 - 2**10  # coordinates are int32, and a tile may reach past the edge
+
+
+@dataclass(frozen=True)
+class Product:
+    """A problem along rows, with the types and the orders in which tensor cores are to read its factors."""
+
+    problem: Problem
+    dtypes: tuple[DType, DType, DType]
+    orders: tuple[Order, Order]
+
+    @classmethod
+    def of(cls, problem: Problem, transposable_bits: tuple[int, ...]) -> Product | None:
+        """None if the problem is out of the kernels' reach. Other widths of element need K contiguous."""
+        problem = problem.along_rows()
+        sizes = (
+            *problem.a.shape,
+            *problem.b.shape,
+            problem.batch * -(-problem.m // 16) * -(-problem.n // 16),
+        )
+        arrays = [item for item in (*problem.operands, *problem.results) if isinstance(item, Tensor)]
+        are_aligned = all(
+            np.gcd.reduce([item.alignment, *item.strides]) % item.dtype.nbytes == 0 for item in arrays
+        )
+        if max(sizes) > _LARGEST_SIZE or not are_aligned:
+            return None
+        a, b = (
+            dtypes.tfloat32 if dtype is dtypes.float32 and problem.precision == "tf32" else dtype
+            for dtype in (problem.a_dtype, problem.b_dtype)
+        )
+        keeps_order = a.bits in transposable_bits
+        orders: Any = (
+            (packing.order_of(problem.a), packing.order_of(problem.b)) if keeps_order else ("row", "col")
+        )
+        return cls(problem, (a, b, dtypes.part_of(problem.accumulator)), orders)
+
+    @property
+    def is_paired(self) -> bool:
+        return self.problem.accumulator.kind == "complex"
+
+    @property
+    def promotes(self) -> bool:
+        if self.problem.splitting:
+            return self.problem.splitting.promotes
+        return (
+            self.dtypes[0].bits == 8 and self.dtypes[2] is dtypes.float32 and self.problem.precision != "fast"
+        )
+
+    def _factors(self) -> Iterator[tuple[Tensor, DType, Order, Any]]:
+        problem = self.problem
+        return zip((problem.a, problem.b), self.dtypes, self.orders, (problem.prologue_a, problem.prologue_b))
+
+    def packing_cost(self, gpu: Gpu) -> float:
+        return sum(packing.packing_cost(*factor, gpu) for factor in self._factors())
+
+    def packed(self, program: Program) -> list[Tensor]:
+        """The factors with aligned lines. One that the batch shares has one matrix."""
+        tensors = [packing.packed(program, *factor) for factor in self._factors()]
+        return [
+            with_unit_stride(tensor if tensor.strides[0] else tensor[:1], order)
+            for tensor, order in zip(tensors, self.orders)
+        ]
+
+    def ways_to_split(self, schedule: Schedule, slots: int) -> list[int]:
+        """Into how many parts K, or the rows of a reduction, may be cut, while that fills idle blocks."""
+        rows, columns, steps = schedule.counts(self.problem)
+        jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
+        most = 2 * slots // (jobs * self.problem.batch)
+        wanted = {1, 2, 3, 4, 6, 8, most // 4, most // 2, most}
+        return sorted({-(-length // -(-length // parts)) for parts in wanted if 1 <= parts <= max(most, 1)})
+
+    def completion_cost(self, parts: int, across: int, gpu: Gpu) -> float:
+        if self.problem.reduction:
+            return partials.merge_cost(self.problem, parts * across, gpu)
+        return partials.finish_cost(self.problem, parts, gpu) if parts > 1 else 0.0
+
+    @contextmanager
+    def in_parts(self, program: Program, parts: int, across: int = 1) -> Iterator[Problem]:
+        """The problem whose `results` the kernel writes. The pass that completes them follows the block."""
+        if self.problem.reduction:
+            states = partials.partial_states(program, self.problem, parts * across)
+            yield replace(self.problem, results=states)
+            partials.record_merge(program, self.problem, states)
+        else:
+            with partials.split_along_k(program, self.problem, parts) as part:
+                yield part
+
+    def output(self, part: Problem, warps: int, warp_shape: tuple[int, int]) -> Output:
+        stored = () if part.reduction else tuple(result.dtype for result in part.results)
+        shape = warp_shape[0], warp_shape[1] // (1 + self.is_paired)
+        return Output(part.epilogue, part.reduction, stored, self.is_paired, warps, shape)
+
+
+def with_unit_stride(tensor: Tensor, order: Order) -> Tensor:
+    """Axes of one element may have any stride; this gives them the ones that copies expect."""
+    inner = 2 if order == "row" else 1
+    strides = tuple(
+        stride if size > 1 else tensor.dtype.nbytes if axis == inner else 0
+        for axis, (size, stride) in enumerate(zip(tensor.shape, tensor.strides))
+    )
+    return replace(tensor, strides=strides)
+
+
+def destination(part: Problem, results: tuple[Any, ...]) -> Destination:
+    operands = tuple(
+        with_unit_stride(item, "row") if isinstance(item, Tensor) else item for item in part.operands
+    )
+    return Destination(np.int32(part.m), np.int32(part.n), operands, results)

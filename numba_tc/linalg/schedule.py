@@ -1,0 +1,144 @@
+"""Dealing the tiles of a batch of products to blocks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numba_tc import cluster
+from numba_tc._isa.dtypes import int32, uint32, uint64
+from numba_tc._runtime.gpu import Gpu
+from numba_tc._staging.operation import operation
+from numba_tc._staging.structs import Static, Struct
+from numba_tc._staging.values import Scalar, Value, cast, narrowed, select, smaller
+from numba_tc.linalg.access import load_element
+from numba_tc.linalg.costs import ceil_div
+from numba_tc.linalg.problem import Problem
+
+
+class Divisor(NamedTuple):
+    """Divides numbers below 2³¹ with one multiplication, where the GPU's own division takes twenty steps."""
+
+    value: Any
+    multiplier: Any
+    shift: Any
+
+
+def _divisor(value: int) -> Divisor:
+    shift = 31 + (value - 1).bit_length()
+    return Divisor(np.int32(value), np.uint32(2**shift // value + 1), np.uint32(shift))
+
+
+def _divide(number: Value, divisor: Divisor) -> tuple[Value, Value]:
+    value, multiplier, shift = divisor
+    product = cast(cast(number, uint32), uint64) * cast(multiplier, uint64)
+    quotient = cast(product >> cast(shift, uint64), int32)
+    return quotient, number - quotient * cast(value, int32)
+
+
+class Work(NamedTuple):
+    """The sizes of one launch, in the tiles of a cluster."""
+
+    jobs: Any
+    jobs_in_part: Divisor
+    jobs_in_matrix: Divisor
+    jobs_in_band: Divisor
+    band: Divisor
+    last_band: Divisor
+    rows: Any
+    columns: Any
+    steps: Any
+    share: Any
+    """Each part's steps along K or, in a reduction, its tiles along N."""
+    batches: tuple[Any, Any, Any]
+    """The matrices of a, of b and of the result. A factor that the batch shares has one."""
+    gate: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Job(Struct):
+    """One block's tile of the result or, in a reduction, its run of tiles along a row."""
+
+    a_matrix: Value
+    b_matrix: Value
+    matrix: Value
+    """Of the result, whose batch holds the parts of K one after another."""
+    part: Value
+    row: Value
+    column: Value
+    tiles: Scalar
+    k: Scalar
+    steps: Value
+
+
+@dataclass(frozen=True)
+class Schedule(Static):
+    """Jobs go down a band of rows before they move right, so that those that run together share operands."""
+
+    tile: tuple[int, int, int]
+    cluster: tuple[int, int]
+    reduces: bool
+
+    def counts(self, problem: Problem) -> tuple[int, int, int]:
+        """The tiles of a cluster along M and N, and the steps along K."""
+        (m, n, k), (down, across) = self.tile, self.cluster
+        return ceil_div(problem.m, m * down), ceil_div(problem.b.shape[2], n * across), ceil_div(problem.k, k)
+
+    def work(self, problem: Problem, parts: int, batches: tuple[int, int], gpu: Gpu) -> Work:
+        rows, columns, steps = self.counts(problem)
+        across, share = (
+            (parts, ceil_div(columns, parts)) if self.reduces else (columns, ceil_div(steps, parts))
+        )
+        band = min(self._band(problem, gpu), rows)
+        divisors = (problem.batch * rows * across, rows * across, band * across, band, rows % band or band)
+        gate = problem.splitting and problem.splitting.gate
+        return Work(
+            np.int32(divisors[0] * (1 if self.reduces else parts)),
+            *map(_divisor, divisors),  # type: ignore[arg-type]
+            *map(np.int32, (rows, columns, steps, share)),
+            batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
+            gate=(gate,) if gate else (),
+        )
+
+    def _band(self, problem: Problem, gpu: Gpu) -> int:
+        """As high as a square of one tile for each multiprocessor, unless all of b stays in L2 anyway."""
+        if problem.b[0].size * problem.b_dtype.nbytes <= gpu.l2_bytes // 8:
+            return 1
+        side = math.sqrt(gpu.multiprocessors * self.tile[0] * self.tile[1])
+        return max(1, round(side / (self.tile[0] * self.cluster[0])))
+
+    @operation
+    def jobs(self, work: Work) -> Value:
+        count = cast(work.jobs, int32)
+        return select(load_element(work.gate[0], (0,)) != 0, count, 0) if work.gate else count
+
+    @operation
+    def job(self, work: Work, number: Scalar) -> Job:
+        """This block's share of its cluster's job."""
+        part, number = _divide(cast(narrowed(number), int32), work.jobs_in_part)
+        matrix, number = _divide(number, work.jobs_in_matrix)
+        band, number = _divide(number, work.jobs_in_band)
+        top = band * work.band.value
+        is_last = top + work.band.value > work.rows
+        column, row = _divide(
+            number, Divisor(*(select(is_last, *pair) for pair in zip(work.last_band, work.band)))
+        )
+        row, (down, across) = top + row, self.cluster
+        k, steps, tiles = 0, cast(work.steps, int32), 1
+        a_matrix, b_matrix = (smaller(matrix, count - 1) for count in work.batches[:2])
+        if self.reduces:
+            part, column = column, column * work.share
+            tiles = smaller(work.columns - column, work.share)
+        else:
+            matrix += part * work.batches[2]
+            k, steps = part * work.share * self.tile[2], smaller(steps - part * work.share, work.share)
+        if down > 1:
+            row = row * down + cluster.rank()
+        if across > 1:
+            column = column * across + cluster.rank()
+        return Job(
+            a_matrix, b_matrix, matrix, part, row * self.tile[0], column * self.tile[1], tiles, k, steps
+        )

@@ -1,0 +1,235 @@
+"""Copies between arrays and shared tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numba_tc import cluster, pipeline, tma
+from numba_tc._isa.errors import UsageError
+from numba_tc._staging import memory
+from numba_tc._staging.control import branch, for_range, require, when
+from numba_tc._staging.narrow_floats import round_all
+from numba_tc._staging.operation import operation
+from numba_tc._staging.tensor_map import StagedTensorMap
+from numba_tc._staging.values import Scalar, Value, constant, larger, narrowed, select, smaller
+from numba_tc.tile import boxes, teams
+from numba_tc.tile.shared_tiles import PIECE_BYTES, SharedTile, as_shared_tile
+from numba_tc.tile.windows import Window
+
+_IN_FLIGHT = 8
+"""How many single elements a thread loads before it stores them."""
+
+Place = tuple[Scalar, Scalar]
+
+
+@operation(scope="warp")
+def copy(destination: SharedTile, source: Any, index: Any, warps: Any = None) -> None:
+    """Fill a shared tile from `source[index]` on, with zeros for what lies outside the array.
+
+    All threads of the block call it, or those of `warps`. The array may have any strides and any dtype,
+    which is rounded to the tile's. Leading indices pick a matrix from a batch.
+
+    Example:
+        `tile.copy(a, x, (i, k))`
+    """
+    if isinstance(source, StagedTensorMap):
+        raise UsageError("needs an array; a tensor map goes with tile.copy_async and a barrier")
+    teams.barrier(warps)
+    copy_async(destination, source, index, warps=warps)
+    pipeline.commit()
+    pipeline.wait_prior(0)
+    teams.sync(warps)
+
+
+@operation
+def copy_async(
+    destination: SharedTile,
+    source: Any,
+    index: Any,
+    barrier: Any = None,
+    *,
+    warps: Any = None,
+    aligned: bool = False,
+    multicast: int = 1,
+    eviction: str | None = None,
+) -> None:
+    """Start filling a shared tile, with zeros for what lies outside the source.
+
+    From an array, all threads of the block or of `warps` call it. `pipeline.commit`, `pipeline.wait_prior`
+    and `tile.sync` then finish it. It uses cp.async where the array has the tile's dtype and order and
+    its lines are aligned to 16 bytes. `aligned=True` promises that, and an index that is not negative,
+    which leaves out the code for other arrays.
+
+    From a `tile.tensor_map`, one thread calls it, and `barrier` receives `destination.nbytes` bytes.
+    With `multicast=n`, each block of a cluster of `n` loads a part of the tile for all of them.
+
+    Example:
+        `tile.copy_async(a[ring.stage], a_map, (i, k), ring.barrier)`
+    """
+    tile = as_shared_tile(destination, "destination")
+    if isinstance(source, StagedTensorMap):
+        _load_boxes(tile, source, index, barrier, constant(multicast, "multicast"), eviction)
+        return
+    if barrier is not None or multicast != 1 or eviction is not None:
+        raise UsageError(f"takes barrier, multicast and eviction only with a tensor map, got {source}")
+    window, threads = Window.at(source, index, tile.shape), teams.threads_of(warps)
+    is_fast = source.dtype is tile.dtype and source.space != "shared"
+    if is_fast:
+        is_fast = window.has_aligned_runs(tile.inner_axis, PIECE_BYTES) & window.starts_inside
+    if constant(aligned, "aligned", bool):
+        require(
+            is_fast, f"was promised an aligned array with the dtype and order of {tile}, and an index in it"
+        )
+        is_fast = True
+    branch(
+        is_fast, lambda: _load_pieces(tile, window, *threads), lambda: _load_elements(tile, window, *threads)
+    )
+
+
+def _each_piece(
+    tile: SharedTile, thread: Value, threads: Scalar, visit: Callable[[Place, tuple[int, int]], None]
+) -> None:
+    """Deal out the 16-byte pieces. `visit` gets a piece's position as a place and a constant beyond it."""
+    (lines, length), run = tile.along_lines(tile.shape), PIECE_BYTES // tile.dtype.nbytes
+    across = length // run
+    if not (isinstance(threads, int) and threads % across == 0):
+        for_range(
+            thread,
+            lines * across,
+            threads,
+            lambda i, _: visit(tile.along_lines((i // across, i % across * run)), (0, 0)),
+        )
+        return
+    line, step = thread // across, threads // across
+    for further in range(0, lines, step):
+        with when(further + step <= lines or line < lines - further):
+            visit(tile.along_lines((line, thread % across * run)), tile.along_lines((further, 0)))
+
+
+def _load_pieces(tile: SharedTile, window: Window, thread: Value, threads: Scalar) -> None:
+    inner, outer = tile.inner_axis, 1 - tile.inner_axis
+
+    def load(place: Place, beyond: tuple[int, int]) -> None:
+        nbytes = smaller(larger((window.stops[inner] - place[inner]) * tile.dtype.nbytes, 0), PIECE_BYTES)
+        nbytes = select(place[outer] + beyond[outer] < window.stops[outer], nbytes, 0)
+        source = _piece_address(tile, window, place, beyond)
+        pipeline.copy_bytes(tile.locate(place, beyond), source, PIECE_BYTES, nbytes)
+
+    _each_piece(tile, thread, threads, load)
+
+
+def _piece_address(tile: SharedTile, window: Window, place: Place, beyond: tuple[int, int]) -> Value:
+    line, along = tile.along_lines(place)
+    first = memory.offset(window.address(*tile.along_lines((line, 0))), along * tile.dtype.nbytes)
+    return window.address(*beyond, start=first)
+
+
+def _each_element(
+    tile: SharedTile,
+    window: Window,
+    thread: Value,
+    threads: Scalar,
+    visit: Callable[[list[tuple[Place, Scalar]]], None],
+) -> None:
+    """Deal out the elements, a few at a time, so that neighbouring threads are neighbours in the array."""
+    axis = {"C": 1, "F": 0}.get(window.array.layout, tile.inner_axis)
+    length, count = tile.shape[axis], tile.shape[0] * tile.shape[1]
+    comes_out_even = isinstance(threads, int) and count % (_IN_FLIGHT * threads) == 0
+
+    def step(first: Value, _: None) -> None:
+        numbers = [first + i * threads + thread for i in range(_IN_FLIGHT)]
+        places = [(number // length, number % length)[:: 1 if axis else -1] for number in numbers]
+        visit([(place, comes_out_even or number < count) for place, number in zip(places, numbers)])
+
+    for_range(0, count, _IN_FLIGHT * threads, step)
+
+
+def _load_elements(tile: SharedTile, window: Window, thread: Value, threads: Scalar) -> None:
+    array = window.array
+
+    def load(places: list[tuple[Place, Scalar]]) -> None:
+        values = [
+            memory.load(
+                window.address(row, column),
+                array.space,
+                array.dtype,
+                1,
+                window.has(0, row) & window.has(1, column),
+            )[0]
+            for (row, column), _ in places
+        ]
+        for (place, is_in_tile), value in zip(places, round_all(values, tile.dtype)):
+            memory.store(tile.locate(place), "shared", [value], is_in_tile)
+
+    _each_element(tile, window, thread, threads, load)
+
+
+def copy_out(array: Any, index: Any, tile: SharedTile, warps: Any) -> None:
+    """Write a shared tile to an array, clipped at its edges, with no barrier."""
+    window, (thread, threads) = Window.at(array, index, tile.shape), teams.threads_of(warps)
+    array.require_writable()
+    run = PIECE_BYTES // tile.dtype.nbytes
+
+    def store_piece(place: Place, beyond: tuple[int, int]) -> None:
+        values = memory.load(tile.locate(place, beyond), "shared", tile.dtype, run)
+        is_inside = (place[0] + beyond[0] < window.stops[0]) & (place[1] + beyond[1] < window.stops[1])
+        memory.store(_piece_address(tile, window, place, beyond), array.space, values, is_inside)
+
+    def store_elements(places: list[tuple[Place, Scalar]]) -> None:
+        values = [
+            memory.load(tile.locate(place), "shared", tile.dtype, 1, is_in_tile)[0]
+            for place, is_in_tile in places
+        ]
+        for ((row, column), _), value in zip(places, round_all(values, array.dtype)):
+            memory.store(
+                window.address(row, column), array.space, [value], window.has(0, row) & window.has(1, column)
+            )
+
+    is_fast = array.dtype is tile.dtype
+    if is_fast:
+        ends_evenly = window.stops[tile.inner_axis] % run == 0
+        is_fast = window.has_aligned_runs(tile.inner_axis, PIECE_BYTES) & window.starts_inside & ends_evenly
+    branch(
+        is_fast,
+        lambda: _each_piece(tile, thread, threads, store_piece),
+        lambda: _each_element(tile, window, thread, threads, store_elements),
+    )
+
+
+def _coordinates(index: Any, corner: Place) -> tuple[Scalar, ...]:
+    if not (isinstance(index, tuple) and len(index) >= 2):
+        raise UsageError(f"needs an index that ends in (row, column), got {index}")
+    return *index[:-2], narrowed(index[-2]) + corner[0], narrowed(index[-1]) + corner[1]
+
+
+def _load_boxes(
+    tile: SharedTile, tensor_map: Any, index: Any, barrier: Any, blocks: int, eviction: str | None
+) -> None:
+    corners = boxes.corners(tile, tensor_map, blocks)
+    share, rank = len(corners) // blocks, cluster.rank() if blocks > 1 else 0
+    for number in range(share):
+        corner: Place = corners[number]
+        for block in range(1, blocks):
+            other = corners[block * share + number]
+            corner = select(rank == block, other[0], corner[0]), select(rank == block, other[1], corner[1])
+        mask = 2**blocks - 1 if blocks > 1 else None
+        tma.load(
+            tile.unswizzled(corner), tensor_map, _coordinates(index, corner), barrier, mask, eviction=eviction
+        )
+
+
+@operation
+def store_async(tensor_map: Any, index: Any, source: SharedTile, *, eviction: str | None = None) -> None:
+    """Start writing a shared tile through a `tile.tensor_map`, clipped at the array's far edges.
+
+    One thread calls it after `tile.sync`. `tma.commit` and `tma.wait_prior` then finish it.
+
+    Example:
+        `tile.store_async(y_map, (i, j), staging)`
+    """
+    tile = as_shared_tile(source, "source")
+    if not isinstance(tensor_map, StagedTensorMap):
+        raise UsageError(f"needs a tensor map, got {tensor_map}; tile.store takes an array")
+    for corner in boxes.corners(tile, tensor_map):
+        tma.store(tensor_map, _coordinates(index, corner), tile.unswizzled(corner), eviction=eviction)

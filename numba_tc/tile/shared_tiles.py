@@ -1,0 +1,296 @@
+"""Matrices in shared memory, swizzled so that no instruction meets a bank conflict.
+
+The contiguous axis is cut into panels of 128 bytes (or 64, 32 or 16, whichever divides it). A panel holds
+its lines one after another, and the 16-byte pieces of each line are permuted by an XOR with the line's
+number. This is the layout that TMA writes and wgmma reads.
+
+        panel 0               panel 1
+    line 0 | 0 1 2 3 4 5 6 7 |    | 8 9 10 ...
+    line 1 | 1 0 3 2 5 4 7 6 |    | 9 8 11 ...
+    line 2 | 2 3 0 1 6 7 4 5 |    | ...
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numba_tc._fragment import Fragment, FragmentType, as_fragment_type
+from numba_tc._isa import dtypes
+from numba_tc._isa import ldmatrix as ldmatrix_isa
+from numba_tc._isa import wgmma as wgmma_isa
+from numba_tc._isa.dtypes import DType
+from numba_tc._isa.errors import UsageError
+from numba_tc._staging import memory
+from numba_tc._staging.backend import active
+from numba_tc._staging.control import require
+from numba_tc._staging.instructions import execute
+from numba_tc._staging.operation import operation
+from numba_tc._staging.structs import Struct
+from numba_tc._staging.values import Scalar, Value, cast, constant, narrowed, pack, select
+from numba_tc._warpgroup import Descriptor, encode_descriptor
+from numba_tc.tile.teams import lane
+
+PIECE_BYTES = 16
+Index = tuple[Scalar, Scalar]
+
+
+def panel_width(line_bytes: int) -> int:
+    return min(line_bytes & -line_bytes, 128)
+
+
+def as_shape(shape: Any) -> tuple[int, int]:
+    if not (isinstance(shape, tuple) and len(shape) == 2):
+        raise UsageError(f"needs a shape of (rows, columns), got {shape}")
+    return constant(shape[0], "shape"), constant(shape[1], "shape")
+
+
+def round_up(size: int, multiple: int) -> int:
+    return max(-(-size // multiple), 1) * multiple
+
+
+@dataclass(frozen=True, repr=False)
+class SharedTile(Struct):
+    """`tile[stage]` picks a stage, `tile[row, column]` reads or writes an element, and `.T` is a view."""
+
+    start: Value
+    shape: tuple[int, int]
+    dtype: DType
+    inner_axis: int
+    """The contiguous one."""
+    width: int
+    """The bytes of a line in a panel."""
+    panel_bytes: int
+    stages: int | None = None
+
+    @property
+    def address(self) -> Value:
+        """The shared address of its first byte."""
+        if self.stages is not None:
+            raise UsageError(f"needs one stage, such as tiles[0]; got {self}")
+        return self.start
+
+    @property
+    def nbytes(self) -> int:
+        """Of one stage."""
+        return self.shape[0] * self.shape[1] * self.dtype.nbytes
+
+    @property
+    def swizzle(self) -> int | None:
+        """As `tma.tensor_map` takes it."""
+        return None if self.width == PIECE_BYTES else self.width
+
+    @property
+    def T(self) -> SharedTile:
+        """The transpose, in the same memory."""
+        return self.replaced(shape=self.shape[::-1], inner_axis=1 - self.inner_axis)
+
+    def along_lines(self, pair: Sequence[Any]) -> tuple[Any, Any]:
+        """(row, column) as (line, place in the line), or back."""
+        return pair[1 - self.inner_axis], pair[self.inner_axis]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            return memory.load(self.address_of(index), "shared", self.dtype)[0]
+        if self.stages is None:
+            raise UsageError(f"needs (row, column) for {self}, which has no stages")
+        stage = narrowed(index)
+        require((stage >= 0) & (stage < self.stages), f"stage {{}} is outside {self}", stage)
+        return self.replaced(start=memory.offset(self.start, stage * self.nbytes), stages=None)
+
+    def __setitem__(self, index: Index, scalar: Scalar) -> None:
+        memory.store(self.address_of(index), "shared", [cast(scalar, self.dtype)])
+
+    def inside(self, index: Any, extent: tuple[int, int], multiples: tuple[int, int] = (1, 1)) -> Index:
+        """`index`, once it is stated that `extent` elements from there on are in the tile."""
+        if not (isinstance(index, tuple) and len(index) == 2):
+            raise UsageError(f"needs an index of (row, column), got {index}")
+        if extent[0] > self.shape[0] or extent[1] > self.shape[1]:
+            raise UsageError(f"needs {extent[0]}×{extent[1]} elements, got {self}")
+        index = narrowed(index[0]), narrowed(index[1])
+        for name, start, needed, size, multiple in zip(
+            ("row", "column"), index, extent, self.shape, multiples
+        ):
+            if active().checked or isinstance(start, int):
+                rule = f"needs a {name} from 0 to {size - needed}" + f" in steps of {multiple}" * (
+                    multiple > 1
+                )
+                is_valid = (start >= 0) & (start <= size - needed) & (start % multiple == 0)
+                require(is_valid, f"{rule} in {self}, got {{}}", start)
+        return index
+
+    @operation
+    def address_of(self, index: Index) -> Value:
+        """The shared address of an element. The 16 aligned bytes around it are contiguous."""
+        return self.locate(self.inside(index, (1, 1)))
+
+    def locate(self, index: Index, beyond: tuple[int, int] = (0, 0)) -> Value:
+        """The address of `index + beyond`. Whole periods of `beyond` become an instruction's immediate."""
+        (line, place), (more_lines, more_places) = self.along_lines(index), self.along_lines(beyond)
+        more_panels, more_bytes = divmod(more_places * self.dtype.nbytes, self.width)
+        line, byte = line + more_lines % 8, place * self.dtype.nbytes + more_bytes
+        turn = line * self.width // 128 % (self.width // PIECE_BYTES) * PIECE_BYTES
+        varying = byte // self.width * self.panel_bytes + line * self.width + (byte % self.width ^ turn)
+        fixed = more_panels * self.panel_bytes + more_lines // 8 * 8 * self.width
+        return memory.offset(self.address, varying) + fixed
+
+    @operation
+    def part(self, index: Index, shape: tuple[int, int]) -> SharedTile:
+        """A view of `shape` elements from `index` on, cut at multiples of 8 lines and of a panel."""
+        shape, multiples = as_shape(shape), self.along_lines((8, self.width // self.dtype.nbytes))
+        if shape[0] % multiples[0] or shape[1] % multiples[1]:
+            raise UsageError(f"needs a shape in multiples of {multiples} for a part of {self}, got {shape}")
+        return self.replaced(start=self.unswizzled(self.inside(index, shape, multiples)), shape=shape)
+
+    def unswizzled(self, index: Index) -> Value:
+        line, place = self.along_lines(index)
+        byte = place * self.dtype.nbytes
+        return memory.offset(
+            self.address, byte // self.width * self.panel_bytes + line * self.width + byte % self.width
+        )
+
+    def suits_wgmma(self, role: str) -> bool:
+        return self.inner_axis == (role == "a") or wgmma_isa.can_transpose(self.dtype)
+
+    def descriptor(self, role: str, index: Index, beyond: tuple[int, int] = (0, 0)) -> Descriptor:
+        """wgmma's operand "a" (M×K) or "b" (K×N) that starts at `index + beyond`."""
+        if not self.suits_wgmma(role):
+            raise UsageError(f"needs K contiguous for {self.dtype}, got {self} as {role}")
+        transposed = self.inner_axis != (role == "a")
+        run = (self.width if transposed else min(self.width, wgmma_isa.K_BYTES)) // self.dtype.nbytes
+        start = self.unswizzled(self.inside(index, (1, 1), self.along_lines((8, run))))
+        leading, stride = self.panel_bytes, 8 * self.width
+        if transposed and self.swizzle is None:
+            leading, stride = stride, leading
+        first = Descriptor(encode_descriptor(start, leading, stride, self.swizzle), self.dtype, transposed)
+        lines, places = self.along_lines(beyond)
+        panels, byte = divmod(places * self.dtype.nbytes, self.width)
+        return first.advanced(panels * self.panel_bytes + lines * self.width + byte)
+
+    def matrix_rows(self, index: Index, corners: Sequence[tuple[int, int]]) -> Value:
+        """The address that this lane gives ldmatrix or stmatrix, for 8×8 matrices at `index + corners`."""
+        matrix, relative = lane() // 8, [0, 0]
+        for number, corner in enumerate(corners[1:], 1):
+            for axis in (0, 1):
+                step = corner[axis] - corners[0][axis]
+                relative[axis] = select(matrix == number, step, relative[axis]) if step else relative[axis]
+        relative[1 - self.inner_axis] += lane() % 8
+        return self.locate((index[0] + relative[0], index[1] + relative[1]), corners[0])
+
+    def load_matrices(self, index: Index, corners: Sequence[tuple[int, int]], trans: bool) -> list[Value]:
+        registers: list[Value] = []
+        for group in in_fours(corners):
+            registers += execute(
+                ldmatrix_isa.load_record(len(group), trans), p=self.matrix_rows(index, group)
+            )
+        return registers
+
+    @operation(scope="warp")
+    def fragments(
+        self, fragment_type: FragmentType, index: Index, count: int = 1, step: int | None = None
+    ) -> Any:
+        """A tuple of `count` mma operands from `index` on: each A `step` rows lower, each B to the right.
+
+        They are loaded with ldmatrix x4, transposing where needed. Elements of other than 16 bits take
+        plain loads unless K is contiguous.
+
+        Example:
+            `b = b_tile.fragments(B, (k, column), 8)`
+        """
+        kind = as_fragment_type(fragment_type, "mma")
+        if kind.role == "accumulator" or kind.dtype is not self.dtype or kind.sparse:
+            raise UsageError(f'needs a dense "a" or "b" fragment of {self.dtype}, got {kind}')
+        axis = int(kind.role == "b")
+        step = kind.matrix_shape[axis] if step is None else constant(step, "step")
+        shifts = [(0, i * step) if axis else (i * step, 0) for i in range(constant(count, "count"))]
+        extent = shifts[-1][0] + kind.matrix_shape[0], shifts[-1][1] + kind.matrix_shape[1]
+        index = self.inside(index, extent, self.along_lines((1, PIECE_BYTES // self.dtype.nbytes)))
+        return self.load_fragments(kind, index, shifts)
+
+    def load_fragments(self, kind: FragmentType, index: Index, shifts: Sequence[tuple[int, int]]) -> Any:
+        assert kind.layout is not None
+        k_is_contiguous, per_register = (
+            self.inner_axis == (kind.role == "a"),
+            kind.count // kind.register_count,
+        )
+        places = [kind.layout(0, element) for element in range(kind.count)]
+        corners = [(row + shift[0], column + shift[1]) for shift in shifts for row, column in places]
+        if self.dtype.bits == 16 or (k_is_contiguous and self.dtype.bits <= 32):
+            registers = self.load_matrices(index, corners[::per_register], trans=not k_is_contiguous)
+        else:
+            row, column = kind.layout(lane(), 0)
+            addresses = [self.locate((index[0] + row, index[1] + column), corner) for corner in corners]
+            registers = list(pack([memory.load(address, "shared", self.dtype)[0] for address in addresses]))
+        starts = range(0, len(registers), kind.register_count)
+        fragments: list[Fragment] = [
+            kind.from_registers(tuple(registers[start : start + kind.register_count])) for start in starts
+        ]
+        return tuple(fragments)
+
+    def __repr__(self) -> str:
+        staged = "" if self.stages is None else f" of {self.stages} stages"
+        order = "row" if self.inner_axis else "column"
+        return f"a {self.shape[0]}×{self.shape[1]} {self.dtype} {order}-major shared tile{staged}"
+
+
+def in_fours(items: Sequence[Any]) -> list[Sequence[Any]]:
+    """Groups of 4, and then of 2 and of 1, as ldmatrix and stmatrix take matrices."""
+    size = next((size for size in (4, 2, 1) if size <= len(items)), 0)
+    return [items[:size], *in_fours(items[size:])] if size else []
+
+
+def as_shared_tile(item: Any, name: str) -> SharedTile:
+    if not isinstance(item, SharedTile) or item.stages is not None:
+        raise UsageError(f"needs a shared tile, or one stage of one, for {name}; got {item}")
+    return item
+
+
+@operation
+def shared(
+    shape: tuple[int, int],
+    dtype: Any,
+    stages: int | None = None,
+    order: str = "row",
+    dynamic_offset_bytes: int | None = None,
+) -> SharedTile:
+    """A matrix in shared memory, not yet filled.
+
+    Args:
+        shape: Multiples of 16 bytes along the contiguous axis, and of 8 along the other.
+        stages: That many matrices; `tiles[stage]` is one of them.
+        order: "row" or "col". Copies are fastest in the order of the array that they come from.
+        dynamic_offset_bytes: Place it this far into dynamic shared memory, a multiple of 1024. Before
+            sm_90 that is the only way past 48 KB.
+
+    Example:
+        `a = tile.shared((128, 64), np.float16, stages=3)`
+    """
+    shape, dtype = as_shape(shape), dtypes.of(dtype)
+    if order not in ("row", "col") or not 8 <= dtype.bits <= 128:
+        raise UsageError(
+            f'needs the order "row" or "col" and elements of whole bytes, got {order!r} and {dtype}'
+        )
+    inner_axis = int(order == "row")
+    multiples = (8, PIECE_BYTES // dtype.nbytes)[:: 1 if inner_axis else -1]
+    nearest = round_up(shape[0], multiples[0]), round_up(shape[1], multiples[1])
+    if shape != nearest:
+        raise UsageError(
+            f"needs a shape in multiples of {multiples} for {dtype}, got {shape}; {nearest} suits"
+        )
+    if stages is not None and constant(stages, "stages") < 1:
+        raise UsageError(f"needs at least one stage, got {stages}")
+    width = panel_width(shape[inner_axis] * dtype.nbytes)
+    nbytes, target = (stages or 1) * shape[0] * shape[1] * dtype.nbytes, active().target
+    if dynamic_offset_bytes is None:
+        if nbytes > target.static_shared_bytes:
+            raise UsageError(
+                f"needs {nbytes} bytes, and {target} has {target.static_shared_bytes} of static shared memory; "
+                "take a smaller tile or fewer stages, or place it with dynamic_offset_bytes under tc.jit"
+            )
+        start = memory.to_address(memory.allocate_shared(nbytes, 8 * width), "shared")
+    else:
+        if constant(dynamic_offset_bytes, "dynamic_offset_bytes") % 1024 or dynamic_offset_bytes < 0:
+            raise UsageError(f"needs a multiple of 1024 for dynamic_offset_bytes, got {dynamic_offset_bytes}")
+        start = memory.to_address(memory.allocate_shared(None, 1024), "shared") + dynamic_offset_bytes
+    return SharedTile(start, shape, dtype, inner_axis, width, shape[1 - inner_axis] * width, stages)
