@@ -29,7 +29,7 @@ def converted(scalar: Scalar, dtype: DType) -> Value:
     """What storing a number in an array makes of it."""
     if isinstance(scalar, Value):
         return Value(dtype, scalars.convert(scalar.raw, dtype))
-    if not scalars.dtype_of_type(type(scalar)):
+    if not scalars.dtype_of(scalar):
         raise UsageError(f"needs a number, got {scalar}")
     return Value(dtype, active().constant(scalar, dtype))
 
@@ -246,7 +246,7 @@ class LocalArray:
         return self._convert(int(item)) if isinstance(item, np.integer) else item  # type: ignore[misc]
 
     def __setitem__(self, index: Any, item: Any) -> None:
-        if self._convert and scalars.dtype_of_type(type(item)):
+        if self._convert and scalars.dtype_of(item):
             item = self._convert(item)
         try:
             self._array[index] = item

@@ -75,17 +75,18 @@ class MBarrier:
         self.copies: list[Access] = []
         self._last_arrival = init
 
-    def arrive(self, access: Access, arrivals: int) -> None:
+    def arrive(self, access: Access, arrivals: int, expected_bytes: int = 0) -> None:
         if arrivals > self._pending:
             if self.expected_bytes != self.brought_bytes:
                 self.report_bytes()
             report(
-                f"too many arrivals: {arrivals} at once on {self}",
+                f"too many arrivals: {arrivals} more on {self}",
                 access.describe("arrived"),
                 cure="give mbarrier.init the number of threads that arrive, and let each phase end",
             )
         access.warps[0].release(self._heard)
         self._pending -= arrivals
+        self.expected_bytes += expected_bytes
         self._last_arrival = access
         if not self._pending:
             if self.expected_bytes or self.brought_bytes:

@@ -121,8 +121,10 @@ def scatter(item: Any, lanes: Lanes) -> Sequence[Any]:
 def _scatter_array(array: Array, lanes: Lanes) -> list[DeviceArray]:
     is_whole = all(isinstance(size, int) for size in array.shape)
     facts = array.dtype, array.layout, array.space, array.readonly, is_whole
-    places = list(zip(array.data.raw.tolist(), scatter(array.shape, lanes), scatter(array.strides, lanes)))
-    distinct = {place: DeviceArray(*place, *facts) for place in set(places)}
+    places: list[tuple[int, Any, Any]] = list(
+        zip(array.data.raw.tolist(), scatter(array.shape, lanes), scatter(array.strides, lanes))
+    )
+    distinct = {place: DeviceArray(*place, *facts) for place in dict.fromkeys(places)}
     return [distinct[place] for place in places]
 
 
@@ -151,7 +153,7 @@ class Gatherer:
 
     def gather(self, column: Sequence[Any]) -> Any:
         first = column[0]
-        if scalars.dtype_of_type(type(first)):
+        if scalars.dtype_of(first):
             return self._numbers(column)
         if all(map(operator.is_, column, repeat(first))):
             return self._uniform(first)
@@ -178,7 +180,7 @@ class Gatherer:
             return array.staged
         if isinstance(item, tuple):
             return _like(item, [self._uniform(part) for part in item])
-        if (dtype := scalars.dtype_of_type(type(item))) and not _passes_for_literal(item):
+        if (dtype := scalars.dtype_of(item)) and not _passes_for_literal(item):
             return self.value([item], dtype)
         return self._batch.launch.namespace.original(item)
 
@@ -251,6 +253,10 @@ class _Alone:
     def index(self) -> Any:
         return self.warp.threads[self.lane].index
 
+    def call(self, lane: int, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        self.lane = lane
+        return function(*args)
+
     def invoke(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.args, self.kwargs = args, kwargs
         alone = type(self._batch)(self.warp, self._batch.site, [self])  # type: ignore[list-item]
@@ -268,7 +274,7 @@ def call_in_each_lane(batch: Batch, function: Any, args: Sequence[Any]) -> Any:
     thread = _Alone(batch, lanes[0])
     token = caller.set(thread)
     try:
-        results = [function(*rows[thread.lane]) for thread.lane in lanes]
+        results = [thread.call(lane, function, rows[lane]) for lane in lanes]
         key = batch.site if is_local else function, tuple(map(type, rows[0]))
         samples = batch.launch.sample_results.setdefault(key, [])
         if not samples and _has_only_literals(results):
@@ -304,7 +310,7 @@ def _typed(gatherer: Gatherer, results: Sequence[Any], samples: Sequence[Any], l
             _typed(gatherer, [row[i] for row in results], [row[i] for row in samples], literal)
             for i in range(len(first))
         )
-    if not scalars.dtype_of_type(type(first)):
+    if not scalars.dtype_of(first):
         return gatherer.gather(results)
     kinds = {*map(type, results), *map(type, samples)}
     return gatherer.value(results, scalars.unified(frozenset(literal if k is float else k for k in kinds)))

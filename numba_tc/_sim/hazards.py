@@ -20,7 +20,9 @@ from numba_tc._sim.places import WARP, Lanes, Site, Vector, lanes_of
 if TYPE_CHECKING:
     from numba_tc._sim.scheduler import Warp
 
-_BARRIER_CURE = "put cuda.syncthreads(), or another barrier that both sides take part in, between them"
+_BARRIER_CURE = (
+    "put a barrier that both sides take part in between them: cuda.syncthreads(), or cluster.sync()"
+)
 
 
 class Clock(dict[int, int]):
@@ -214,6 +216,9 @@ class History:
         else:
             problem = f"{'read of' if does == 'read' else 'write to'} data that is still in flight"
         if earlier.in_flight:
-            report(f"{problem}: {place}", *lines, cure=f"first wait for it with {earlier.kind.wait}")
+            cure = f"first wait for it with {earlier.kind.wait}"
+            if later.warps[0] not in earlier.warps:
+                cure += "; or, if it started too early, hold it back with a barrier"
+            report(f"{problem}: {place}", *lines, cure=cure)
         cure = f"other threads waited for it with {earlier.kind.wait}; put a barrier after their wait"
         report(f"{problem}, or a missing barrier: {place}", *lines, cure=cure)

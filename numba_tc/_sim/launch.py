@@ -84,7 +84,7 @@ class Launch:
         self.thread_indices = self.block.points()
         warps = -(-len(self.thread_indices) // WARP)
         padded = np.resize(np.array(self.thread_indices, np.int32), (warps, WARP, 3))
-        self.thread_index_vectors = np.ascontiguousarray(padded.transpose(0, 2, 1))
+        self.thread_index_vectors: Vector = np.ascontiguousarray(padded.transpose(0, 2, 1))
 
         self.memory, self.shared_layout = (
             GlobalMemory(simulation.keep_alignment),
@@ -157,7 +157,7 @@ class Launch:
 
     def _argument(self, arg: Any, name: str) -> Any:
         arg = getattr(arg, "_ary", arg)  # a device array of Numba's own simulator
-        if isinstance(arg, np.ndarray):
+        if isinstance(arg, np.ndarray) and not np.ma.isMaskedArray(arg):
             if not arg.dtype.isnative:
                 swapped, arg = arg, arg.astype(arg.dtype.newbyteorder("="))
                 arg.flags.writeable = swapped.flags.writeable
@@ -175,9 +175,7 @@ class Launch:
             raise UsageError(
                 f"tc.simulate needs NumPy arrays, and {name} is a {type(arg).__name__} of another kind"
             )
-        if not (
-            arg is None or callable(arg) or scalars.dtype_of_type(type(arg)) or hasattr(arg, "prototype")
-        ):
+        if not (arg is None or callable(arg) or scalars.dtype_of(arg) or hasattr(arg, "prototype")):
             raise UsageError(
                 f"tc.simulate needs arrays, numbers or tuples, and {name} is a {type(arg).__name__}"
             )

@@ -107,13 +107,11 @@ LIBDEVICE = {
     for name, function in (MATH | _ONLY_IN_LIBDEVICE).items()
     for spelling, kind in ((name, np.float64), (f"{name}f", np.float32), (f"fast_{name}f", np.float32))
 }
-FLOAT16 = {
-    f"h{name}": _in_precision(function, np.float16)
-    for name, function in {
-        **MATH,
-        **_ONLY_IN_LIBDEVICE,
-        **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
-        **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
-        **{"ge": np.greater_equal, "abs": np.abs, "max": np.fmax, "min": np.fmin, "rcp": np.reciprocal},
-    }.items()
+_HALF_PRECISION: dict[str, Any] = {
+    **MATH,
+    **_ONLY_IN_LIBDEVICE,
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
+    **{"ge": np.greater_equal, "abs": np.abs, "max": np.fmax, "min": np.fmin, "rcp": np.reciprocal},
 }
+FLOAT16 = {f"h{name}": _in_precision(function, np.float16) for name, function in _HALF_PRECISION.items()}

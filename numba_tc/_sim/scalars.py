@@ -81,7 +81,7 @@ def scalars_of(vector: Vector, dtype: DType) -> list[Any]:
 
 
 @cache
-def dtype_of_type(kind: type) -> DType | None:
+def _dtype_of_type(kind: type) -> DType | None:
     """The dtype of numbers of a class, or None if it is no class of numbers."""
     if issubclass(kind, Integer):
         return kind.element
@@ -89,6 +89,11 @@ def dtype_of_type(kind: type) -> DType | None:
         return None if issubclass(kind, np.flexible) else dtypes.of(kind)
     builtins = {bool: dtypes.boolean, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
     return next((dtype for builtin, dtype in builtins.items() if issubclass(kind, builtin)), None)
+
+
+def dtype_of(item: object) -> DType | None:
+    kind: Any = type(item)
+    return _dtype_of_type(kind)
 
 
 def is_weak(kind: type) -> bool:
@@ -99,7 +104,7 @@ def is_weak(kind: type) -> bool:
 @cache
 def unified(kinds: frozenset[type]) -> DType:
     """The dtype of a variable that holds numbers of these classes. Python's floats give way to NumPy's."""
-    found: dict[type, Any] = {kind: dtype_of_type(kind) for kind in kinds}
+    found: dict[type, Any] = {kind: _dtype_of_type(kind) for kind in kinds}
     inexact = {kind: dtype for kind, dtype in found.items() if dtype.kind in ("float", "complex")}
     typed = {dtype for kind, dtype in inexact.items() if not is_weak(kind)}
     candidates = typed or set(inexact.values()) or set(found.values())

@@ -14,6 +14,7 @@ from numba_tc._isa import dtypes
 from numba_tc._sim.barriers import Barrier, MBarrier, Phase
 from numba_tc._sim.batch import Batch
 from numba_tc._sim.hazards import Access, Clock, Groups, report
+from numba_tc._sim.instructions.meetings import warpgroup_of
 from numba_tc._sim.memory import SharedMemory
 from numba_tc._sim.places import WARP, Lanes, Site, current_site, lanes_of, name_threads
 from numba_tc._sim.scalars import integer_type
@@ -46,7 +47,7 @@ class Dim3(NamedTuple):
 class Thread(greenlet):
     """Runs kernel code, and parks at each operation until its warp answers."""
 
-    __slots__ = ("args", "index", "kwargs", "lane", "warp")
+    lane: int
 
     def __init__(self, warp: Warp, lane: int, index: Dim3) -> None:
         super().__init__(parent=warp.block.launch.scheduler)
@@ -214,17 +215,17 @@ class Cluster:
 def report_deadlock(warps: list[Warp]) -> None:
     """Say what every thread waits for, starting with an instruction that only some threads reached."""
     waits: defaultdict[tuple[Block, Site, str], list[int]] = defaultdict(list)
-    divergent = []
+    divergent: list[tuple[Warp, str, str]] = []
     for warp in warps:
         for (site, operation), threads in warp.parked.items():
             if operation.scope != "thread":
-                divergent.append((operation.name, operation.scope))
+                divergent.append((warp, operation.name, operation.scope))
                 what = f"for the rest of their {operation.scope}"
                 waits[warp.block, site, what] += [WARP * warp.number + thread.lane for thread in threads]
         for batch in [*warp.blocked, *([warp.polling] if warp.polling else [])]:
             waits[warp.block, batch.site, batch.awaited()] += list(WARP * warp.number + batch.lanes.ids)
             if batch.collective:
-                divergent.append(batch.collective)
+                divergent.append((warp, *batch.collective))
     lines = [
         f"{name_threads(numbers)} of block {block.index}: waiting {what}\n    {site}"
         for (block, site, what), numbers in waits.items()
@@ -232,9 +233,10 @@ def report_deadlock(warps: list[Warp]) -> None:
     for block in dict.fromkeys(warp.block for warp in warps):
         gone = [WARP * w.number + lane for w in block.warps for lane in lanes_of(_returned(w)).ids]
         lines += [f"{name_threads(gone)} of block {block.index}: returned"] if gone else []
-    stuck_alone = not any(batch.awaits_mbarrier for warp in warps for batch in warp.blocked)
-    if divergent and stuck_alone:
-        name, scope = divergent[0]
+    for warp, name, scope in divergent:
+        team = warpgroup_of(warp) if scope == "warpgroup" else [warp]
+        if any(batch.awaits_mbarrier for member in team for batch in member.blocked):
+            continue  # the others are on their way, and the mbarrier is to blame
         cure = f"call it in every thread of the {scope}, outside any condition that differs between them"
         report(f"not all threads of a {scope} reach {name}", *lines, cure=cure)
     cure = "give each barrier as many arrivals as it counts, and each mbarrier.wait the parity of its phase"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,11 @@ Scalar = Any
 """A `Value`, or a Python number where it is known at compile time."""
 
 
+_SCALARS = (Value, int, float, complex, np.number, np.bool_)
+
+
 def is_scalar(item: Any) -> bool:
-    return isinstance(item, Value | int | float | complex | np.number | np.bool_)
+    return isinstance(item, _SCALARS)
 
 
 def cast(scalar: Scalar, dtype: DType) -> Value:
@@ -117,8 +121,13 @@ def constant(item: Any, name: str, kind: type = int) -> Any:
 
 def common_dtype(*scalars: Scalar) -> DType:
     """The dtype that NumPy 2 gives a mix of these."""
-    typed = {scalar.dtype for scalar in scalars if isinstance(scalar, Value)}
-    weak = [scalar for scalar in scalars if not isinstance(scalar, Value)]
+    return _common_dtype(*[scalar.dtype if type(scalar) is Value else type(scalar) for scalar in scalars])
+
+
+@cache
+def _common_dtype(*kinds: Any) -> DType:
+    typed = {kind for kind in kinds if isinstance(kind, DType)}
+    weak = [kind(0) for kind in kinds if not isinstance(kind, DType)]
     if len(typed) == 1:
         (only,) = typed
         takes = {"bool": bool, "float": int | float, "complex": int | float | complex}.get(only.kind, int)

@@ -134,7 +134,9 @@ def _host_addresses(array: Vector) -> Vector:
 def _store(batch: Batch, opcode: Opcode, given: Inputs) -> None:
     reading, writing = batch.access(_STORE_READ), batch.access(_STORE_WRITE)
     box = _box(batch, given, reading) if "tensor" in opcode else None
-    sources, lanes = _granules(given["srcMem"], box.nbytes if box else given["size"], box and box.swizzle)
+    sources, lanes = _granules(
+        given["srcMem"], box.nbytes if box else given["size"], box.swizzle if box else None
+    )
     found = memory.read(reading, "shared", sources, GRANULE, lanes).ravel()
     if box:
         target, new = box.inside, found.view(box.dtype.numpy).reshape(box.shape)[box.clip]

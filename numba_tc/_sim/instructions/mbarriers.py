@@ -55,10 +55,11 @@ def _init(batch: Batch, instruction: Instruction, addresses: Vector, counts: Vec
 @handles("mbarrier.arrive", "mbarrier.expect_tx")
 def _arrive(batch: Batch, instruction: Instruction, addresses: Vector, nbytes: Vector | None = None) -> None:
     for barrier, access in _each(batch, addresses):
-        if nbytes is not None:
-            barrier.expected_bytes += int(nbytes[batch.lanes.ids].sum())
+        expected = 0 if nbytes is None else int(nbytes[batch.lanes.ids].sum())
         if "arrive" in parse(instruction.name):
-            barrier.arrive(access, len(batch.lanes.ids))
+            barrier.arrive(access, len(batch.lanes.ids), expected)
+        else:
+            barrier.expected_bytes += expected
     batch.launch.activity += 1
 
 

@@ -1,0 +1,43 @@
+"""`debug=True` enforces on the GPU the rules of alignment and bounds that the simulator does."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import numba_tc as tc
+from numba_tc import vector_mem
+
+
+def copy(x, y, start):
+    vector_mem.store(y, 4 * cuda.threadIdx.x, vector_mem.load(x, start + 4 * cuda.threadIdx.x, 4))
+
+
+LINE = copy.__code__.co_firstlineno + 1
+X = np.arange(132, dtype=np.float32)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_90a"])
+def test_checks_are_compiled_only_on_request(target):
+    checked = tc.compile(cuda.jit(copy, debug=True, opt=False), X, X, 0, target=target)
+    assert "vprintf" in checked.ptx
+    assert any(f"copy, line {LINE}: " in str(failure) for failure in dict(checked.exceptions).values())
+    plain = tc.compile(cuda.jit(copy), X, X, 0, target=target).ptx
+    assert not any(word in plain for word in ("vprintf", "trap", "setp"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("jit", [cuda.jit, tc.jit], ids=["cuda.jit", "tc.jit"])
+def test_a_broken_rule_raises_and_leaves_the_gpu_usable(jit, capfd):
+    kernel, x, y = jit(copy, debug=True, opt=False), cuda.to_device(X), cuda.device_array(128, np.float32)
+    for start, thread, rule in ((8, 31, "from index 132"), (-4, 0, "from index -4"), (1, 0, "4 past that")):
+        with pytest.raises(RuntimeError, match=f"copy, line {LINE}: "):
+            kernel[1, 32](x, y, start)
+        cuda.synchronize()
+        ctypes.CDLL(None).fflush(None)
+        printed = capfd.readouterr().out
+        assert printed.count("numba_tc: ") == 1, printed
+        assert f"thread ({thread}, 0, 0)" in printed and rule in printed, printed
+    kernel[1, 32](x, y, 4)
+    np.testing.assert_array_equal(y.copy_to_host(), X[4:])
