@@ -73,6 +73,9 @@ complex64 = _define("complex64", "", 64, "complex")
 complex128 = _define("complex128", "", 128, "complex")
 pointer = _define("pointer", "u64", 64, "pointer", np.uint64)
 
+DOUBLE_NAMES = frozenset({"float64", "double", "complex128"})
+"""The names by which a function of scalars asks for double precision."""
+
 _NUMBA_NAMES = {"__nv_bfloat16": bfloat16, "__nv_fp8_e4m3": float8_e4m3fn, "__nv_fp8_e5m2": float8_e5m2}
 _UNSIGNED = {dtype.bits: dtype for dtype in (bit, uint4, uint8, uint16, uint32, uint64)}
 

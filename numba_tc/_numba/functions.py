@@ -34,7 +34,6 @@ from numba_tc._numba.boxing import type_of
 from numba_tc._staging.values import Value
 
 _NARROWER = {types.float64: types.float32, types.complex128: types.complex64}
-_WIDE_NAMES = frozenset({"float64", "double", "complex128"})
 # The ufuncs that Numba's CUDA target lacks, and what stands in for them on real numbers.
 _MATH_FUNCTIONS = {
     getattr(np, name): getattr(math, name)
@@ -172,7 +171,7 @@ class _Adopt(Rewrite):
                     statement.value = ir.Global(value.__name__, adopted, statement.loc)
         folding.fold(function_ir, folding.Constants(function_ir), state.typingctx)
         function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
-        names_wide = _has_wide(state.args) or not _WIDE_NAMES.isdisjoint(state.func_id.code.co_names)
+        names_wide = _has_wide(state.args) or not dtypes.DOUBLE_NAMES.isdisjoint(state.func_id.code.co_names)
         state.typingctx = (_SinglePrecision if family.is_single and not names_wide else _Context)(
             state.typingctx
         )

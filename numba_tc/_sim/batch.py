@@ -16,7 +16,8 @@ from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import HazardError, UsageError
 from numba_tc._isa.instruction import Instruction, Space
 from numba_tc._sim import instructions, memory, scalars
-from numba_tc._sim.exchange import Gatherer, call_in_each_lane, scatter
+from numba_tc._sim.exchange import Gatherer, scatter
+from numba_tc._sim.functions import call_in_each_lane
 from numba_tc._sim.hazards import PLAIN, Access, Kind, report
 from numba_tc._sim.places import LANE_IDS, WARP, Lanes, Site, Vector, lanes_of
 from numba_tc._staging.backend import Backend, caller

@@ -28,6 +28,7 @@ from numba_tc._staging.values import Scalar, Value, cast
 
 _current: Callable[[], Any] = caller.get
 """The thread in kernel code, and the batch in the body of an operation."""
+_POLLING_ATOMICS = ("add", "or_", "cas", "exch")
 _Int32 = scalars.integer_type(dtypes.int32)
 _Uint32 = scalars.integer_type(dtypes.uint32)
 
@@ -198,7 +199,7 @@ def _atomic(name: str, update: Callable[..., Any]) -> Callable[..., Any]:
         for row, cell in enumerate(cells):
             old[row] = cell[0]
             cell[0] = update(cell[0], *(column[row] for column in columns))
-        if all(cell[0] == before for cell, before in zip(cells, old)):
+        if name in _POLLING_ATOMICS and all(cell[0] == before for cell, before in zip(cells, old)):
             batch.poll_failed(lambda: "for another thread to change what an atomic reads")
         else:
             batch.launch.activity += 1

@@ -21,14 +21,12 @@ from numba_tc._sim.places import WARP, Lanes, lanes_of
 from numba_tc._staging.backend import caller
 from numba_tc._staging.elementwise import Elementwise
 from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import Method, Operation
+from numba_tc._staging.operation import Operation
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Value, cast
 
 if TYPE_CHECKING:
     from numba_tc._sim.batch import Batch
-
-_PROBES = (0, 1, -1, 100, -100)
 
 
 @cache
@@ -137,6 +135,10 @@ class LaneFunctions:
     def __call__(self, *args: Any) -> Any:
         return self.by_lane[caller.get().lane](*args)  # type: ignore[attr-defined]
 
+    @property
+    def __code__(self) -> Any:
+        return next(iter(self.by_lane.values())).__code__
+
 
 class Gatherer:
     """Makes one object for a body out of a column: what each thread of a batch passed."""
@@ -241,76 +243,3 @@ def _merge(lanes: Lanes, inside: Any, outside: Any) -> Any:
     if type(inside) is type(outside) is int:  # constants only because the lanes that made each agreed
         return _merge(lanes, cast(inside, dtypes.int64), outside)
     raise UsageError(f"needs an argument of one type in all threads, got {inside} and {outside}")
-
-
-class _Alone:
-    """Stands in for a thread while a body calls a user's function for it. Its operations run at once."""
-
-    def __init__(self, batch: Batch, lane: int) -> None:
-        self._batch, self.warp, self.lane = batch, batch.warp, lane
-
-    @property
-    def index(self) -> Any:
-        return self.warp.threads[self.lane].index
-
-    def call(self, lane: int, function: Callable[..., Any], args: Sequence[Any]) -> Any:
-        self.lane = lane
-        return function(*args)
-
-    def invoke(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.args, self.kwargs = args, kwargs
-        alone = type(self._batch)(self.warp, self._batch.site, [self])  # type: ignore[list-item]
-        return alone.run(operation)[self.lane]
-
-
-def call_in_each_lane(batch: Batch, function: Any, args: Sequence[Any]) -> Any:
-    """A user's function of scalars, on the values that each active lane has."""
-    if isinstance(function, Operation | Method):
-        return function(*args)
-    is_local = isinstance(function, LaneFunctions)
-    function = function if is_local else batch.launch.namespace.simulated(function)
-    lanes = batch.lanes.ids.tolist() or [batch.threads[0].lane]
-    rows = list(zip(*[scatter(arg, batch.lanes) for arg in args])) or [()] * WARP
-    thread = _Alone(batch, lanes[0])
-    token = caller.set(thread)
-    try:
-        results = [thread.call(lane, function, rows[lane]) for lane in lanes]
-        key = batch.site if is_local else function, tuple(map(type, rows[0]))
-        samples = batch.launch.sample_results.setdefault(key, [])
-        if not samples and _has_only_literals(results):
-            samples += _probe(function, rows[thread.lane])
-    finally:
-        caller.reset(token)
-    samples += results[:1] if not samples else []
-    floats = {arg.dtype for arg in args if isinstance(arg, Value) and arg.dtype.kind in ("float", "complex")}
-    literal = np.float32 if floats and not floats & {dtypes.float64, dtypes.complex128} else np.float64
-    return _typed(Gatherer(batch, lanes), results, samples, literal)
-
-
-def _has_only_literals(results: Sequence[Any]) -> bool:
-    if isinstance(results[0], tuple):
-        return any(_has_only_literals(part) for part in zip(*results))
-    return all(type(result) in (int, float) for result in results)
-
-
-def _probe(function: Callable[..., Any], row: Sequence[Any]) -> list[Any]:
-    """Results from other branches: `x if x > 0 else 0` returns a float, even if no lane's x is positive."""
-    floats = [position for position, arg in enumerate(row) if isinstance(arg, np.floating)]
-    return [
-        function(*row[:position], type(row[position])(probe), *row[position + 1 :])
-        for position in floats
-        for probe in _PROBES
-    ]
-
-
-def _typed(gatherer: Gatherer, results: Sequence[Any], samples: Sequence[Any], literal: type) -> Any:
-    first = results[0]
-    if isinstance(first, tuple):
-        return tuple(
-            _typed(gatherer, [row[i] for row in results], [row[i] for row in samples], literal)
-            for i in range(len(first))
-        )
-    if not scalars.dtype_of(first):
-        return gatherer.gather(results)
-    kinds = {*map(type, results), *map(type, samples)}
-    return gatherer.value(results, scalars.unified(frozenset(literal if k is float else k for k in kinds)))

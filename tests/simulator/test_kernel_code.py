@@ -64,8 +64,8 @@ def test_barriers_count_votes_and_ignore_threads_that_returned(machine):
     @cuda.jit
     def kernel(out):
         t = cuda.threadIdx.x
-        out[0] = cuda.syncthreads_count(t % 3 == 0)
-        out[1] = cuda.syncthreads_and(t < 95) + 2 * cuda.syncthreads_or(t == 95)
+        out[0] = cuda.syncthreads_count(np.int32(t % 3 == 0))
+        out[1] = cuda.syncthreads_and(np.int32(t < 95)) + 2 * cuda.syncthreads_or(np.int32(t == 95))
         shared = cuda.shared.array(64, np.int32)
         if t >= 40:
             return
