@@ -13,7 +13,7 @@ from benchmarks import cases, report
 from benchmarks.report import OURS, PEERS
 from benchmarks.workers import Worker, set_up_peers, warm
 
-BEYOND = ("host", "launch", "first-call", "numpy", "simulator")
+BEYOND = ("host", "launch", "first-call", "mma", "tile", "attention", "numpy", "simulator")
 
 
 def parse() -> argparse.Namespace:

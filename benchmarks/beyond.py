@@ -14,11 +14,9 @@ import torch
 from numba import cuda
 
 import numba_tc as tc
-from benchmarks import data
+from benchmarks import data, kernels
+from benchmarks.report import Measured
 from benchmarks.timing import host_seconds
-
-Measured = tuple[str, float, str, str, float | None]
-"""What was measured, our figure, its unit, the peer and the peer's figure."""
 
 
 def _small_arrays() -> dict[str, list[object]]:
@@ -49,11 +47,11 @@ def launch_host_time() -> Iterator[Measured]:
     def add(a, b, out):
         out[0, cuda.threadIdx.x] = a[0, cuda.threadIdx.x] + b[0, cuda.threadIdx.x]
 
-    kernels = tc.jit(add), cuda.jit(add)
+    launchers = tc.jit(add), cuda.jit(add)
     for library, (a, b, out) in _small_arrays().items():
         ours, stock = (
             1e6 * host_seconds(lambda kernel=kernel, a=a, b=b, out=out: kernel[1, 64](a, b, out))
-            for kernel in kernels
+            for kernel in launchers
         )
         yield f"host time of a tc.jit launch on {library} arrays", ours, "µs", "cuda.jit", stock
 
@@ -98,6 +96,9 @@ MEASUREMENTS = {
     "host": gemm_host_time,
     "launch": launch_host_time,
     "first-call": first_call,
+    "mma": kernels.mma,
+    "tile": kernels.tile,
+    "attention": kernels.attention,
     "numpy": numpy_round_trip,
     "simulator": simulator,
 }

@@ -11,6 +11,8 @@ from benchmarks.cases import ELEMENTS, TARGETS, Case
 
 OURS, PEERS = "numba_tc", ("eager", "compile", "jax")
 Row = dict[str, Any]
+Measured = tuple[str, float, str, str, float | None]
+"""What was measured, our figure, its unit, the peer and the peer's figure."""
 
 HEADER = (
     "| family | case | numba_tc µs | eager µs | compile µs | JAX µs | × eager | × best | of floor | error |\n"
@@ -74,7 +76,7 @@ def summary(rows: list[Row]) -> str:
     return "\n".join([*lines, f"| geometric mean of {len(best)} | {means[0]} | {means[1]} | 1.5 |"])
 
 
-def table_beyond(measured: Iterable[Any]) -> str:
+def table_beyond(measured: Iterable[Measured]) -> str:
     lines = ["| what | numba_tc | peer |", "|---|--:|---|"]
     for what, ours, unit, peer, theirs in measured:
         lines.append(f"| {what} | {ours:.3g} {unit} | {f'{peer}, {theirs:.3g} {unit}' if peer else ''} |")

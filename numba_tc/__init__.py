@@ -17,6 +17,8 @@ from numba_tc._to_device import to_device
 if not _config.ENABLE_CUDASIM:  # under which numba-cuda's compiler cannot be imported
     from numba_tc import _numba  # noqa: F401
 
+__version__ = "0.1.0"
+
 _LIBRARY_CALLS = ("COLUMN", "ROW", "gemm", "gemm_reduce")
 __all__ = [
     "COLUMN",

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-import numba_tc
 from numba_tc._runtime import devices, parameters
 from numba_tc._runtime.gpu import Gpu, simulated
 from numba_tc._runtime.libraries import HOST, leading, required_library_of, view_of
@@ -19,6 +18,7 @@ from numba_tc._runtime.tensor_map import TensorMap
 from numba_tc._runtime.transfer import Packed
 from numba_tc._runtime.view import View, numpy_at
 from numba_tc._runtime.visit import Visit
+from numba_tc._simulate import simulate
 
 
 def gpu_for(views: Sequence[View]) -> Gpu:
@@ -161,7 +161,7 @@ class Call:
             return item.dtype.numpy.type(scalars[item.slot]) if isinstance(item, Scalar) else item
 
         for step in self.program.launches:
-            kernel = replace(numba_tc.simulate(step.kernel, gpu.target), keep_alignment=True)
+            kernel = replace(simulate(step.kernel, gpu.target), keep_alignment=True)
             kernel[step.grid, step.block, 0, step.geometry.shared_bytes](
                 *parameters.mapped(step.args, materialised)
             )

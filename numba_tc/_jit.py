@@ -12,7 +12,6 @@ from typing import Any
 
 from numba import cuda
 
-import numba_tc
 from numba_tc._isa.compiled import Compiled
 from numba_tc._isa.signature import ArgumentType
 from numba_tc._isa.targets import Target
@@ -23,6 +22,7 @@ from numba_tc._runtime.fingerprint import Fingerprint
 from numba_tc._runtime.geometry import Geometry, dimensions
 from numba_tc._runtime.gpu import simulated
 from numba_tc._runtime.launcher import Binary, Function
+from numba_tc._simulate import simulate
 
 _OPTIONS = frozenset(
     "cache debug fastmath forceinline inline launch_bounds lineinfo link lto max_registers opt "  # noqa: SIM905
@@ -100,8 +100,9 @@ class Kernel:
 
         def launch(*args: Any) -> None:
             if gpu := simulated():
-                kernel = numba_tc.simulate(self, target=gpu.target)
-                return kernel[geometry.grid, geometry.block, 0, geometry.shared_bytes](*args)
+                kernel = simulate(self, target=gpu.target)
+                kernel[geometry.grid, geometry.block, 0, geometry.shared_bytes](*args)
+                return
             values, signatures = [], []
             for arg in args:
                 value, signature = readers[type(arg)](arg)
@@ -157,7 +158,9 @@ class Kernel:
         if not self.options.get("cache") or self.options.get("link"):
             return None
         locations = bool(self.options.get("debug") or self.options.get("lineinfo"))
-        return Fingerprint((self, self.__qualname__, self.cluster, types, target), locations=locations).digest
+        return Fingerprint(
+            (self, self.py_func.__qualname__, self.cluster, types, target), locations=locations
+        ).digest
 
     def load(self, types: tuple[ArgumentType, ...], device: Device) -> Function:
         with self._lock:
@@ -182,7 +185,7 @@ def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
 
 
 def _carveout(spelling: Any) -> int | None:
-    percent = _CARVEOUTS.get(spelling.lower(), spelling) if isinstance(spelling, str) else spelling
+    percent: Any = _CARVEOUTS.get(spelling.lower(), spelling) if isinstance(spelling, str) else spelling
     if percent is not None and percent not in range(-1, 101):
         raise ValueError(
             f'needs a shared_memory_carveout of -1 to 100, "MaxL1" or "MaxShared", got {spelling!r}'

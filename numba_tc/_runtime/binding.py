@@ -24,7 +24,7 @@ from numba_tc._runtime.view import View
 from numba_tc._runtime.visit import Visit
 
 Types = tuple[ArgumentType, ...]
-Reader = Callable[[Any], tuple[Any, Hashable]]
+Reader = Callable[[Any], tuple[Any, Any]]
 
 
 def _read_tuple(items: tuple[Any, ...]) -> tuple[Any, Hashable]:
@@ -37,12 +37,12 @@ def _read_map(mapped: TensorMap) -> tuple[Any, Hashable]:
         if not mapped.on_device:
             raise TypeError("got a tensor map of a host array: make it from tc.to_device(array)")
         view = mapped.view
-        signature = token((mapped.layout, view.readonly, view.device, view.stream, type(view.owner)))
+        signature = token((mapped.layout, view.readonly, view.device, view.stream, library_of(view.owner)))
         mapped.identity = ctypes.string_at(mapped.storage, tensor_map.NBYTES), signature
     return mapped.identity
 
 
-def _read_number(number: Any) -> tuple[Any, Hashable]:
+def _read_number(number: Any) -> tuple[Any, type]:
     return number, type(number)
 
 
@@ -169,8 +169,11 @@ class Binding:
             return self._visit(geometry, stream, args, values)
         array = args[self._first]
         handle = self._library.stream(array.owner if self._first_is_map else array, self._ordinal)
-        if stream is not None and (handle := self._library.chosen_stream(stream, handle)) is None:
-            return self._visit(geometry, stream, args, values)
+        if stream is not None:
+            chosen = self._library.chosen_stream(stream, handle)
+            if chosen is None:
+                return self._visit(geometry, stream, args, values)
+            handle = chosen
         self._start(geometry, handle, values)
 
     def _start(self, geometry: Geometry, stream: int, values: list[Any]) -> None:

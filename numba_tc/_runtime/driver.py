@@ -18,6 +18,9 @@ class CudaError(RuntimeError):
 class NoGpuError(CudaError):
     """There is no driver, or it finds no GPU."""
 
+    def __str__(self) -> str:
+        return f"needs an NVIDIA GPU, but {self.args[0]}; set NUMBA_ENABLE_CUDASIM=1 to run in the simulator"
+
 
 def check(status: int, name: str) -> None:
     if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
@@ -37,10 +40,10 @@ def call(name: str, *args: Any) -> Any:
 def initialize() -> None:
     try:
         call("cuInit", 0)
-    except (RuntimeError, OSError) as error:
-        cause = f"no GPU was found ({error})" if isinstance(error, CudaError) else "no driver is installed"
-        advice = "set NUMBA_ENABLE_CUDASIM=1 to run in the simulator"
-        raise NoGpuError(f"needs an NVIDIA GPU, but {cause}; {advice}") from None
+    except CudaError as error:
+        raise NoGpuError(f"NVIDIA's driver finds no GPU ({error})") from None
+    except (RuntimeError, OSError):
+        raise NoGpuError("NVIDIA's driver is not installed (see nvidia.com/drivers)") from None
 
 
 @functools.cache

@@ -275,7 +275,8 @@ class _Walk:
 
     def describe_namespaces(self) -> list[Any]:
         """The attributes of users' modules, and the overloads, that any of the code could reach by name."""
-        described, done, overloads = [], set(), list(_user_overloads())
+        described: list[Any] = []
+        done, overloads = set(), list(_user_overloads())
         while True:
             count = len(described)
             for index, module in enumerate(list(self._modules)):
@@ -288,7 +289,7 @@ class _Walk:
                         done.add((index, name))
                         described.append((index, self._look_up(vars(module), name)))
             for subject, implementation in overloads:
-                name = subject if isinstance(subject, str) else getattr(subject, "__name__", None)
+                name = subject if isinstance(subject, str) else getattr(subject, "__name__", "")
                 is_operator = getattr(subject, "__module__", None) == "_operator"
                 reached = id(subject) in self._seen or name in self._attributes or is_operator
                 if reached and id(implementation) not in self._seen:

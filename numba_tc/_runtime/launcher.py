@@ -116,7 +116,7 @@ class Launch:
         self.geometry = _UNSET
         self.stream: int | None = None
         addresses = (ctypes.c_void_p * len(parameters.addresses))()
-        addresses[:] = parameters.addresses
+        addresses[:] = [*parameters.addresses]
         self.start = functools.partial(
             entry_point("cuLaunchKernelEx", blocks=True),
             ctypes.byref(self._config.memory),

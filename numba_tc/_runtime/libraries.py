@@ -270,7 +270,8 @@ def _is_instance(array: Any, module: str, name: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), name, ()))
 
 
-def _recognise(array: Any) -> type[Library] | None:
+def _recognise(array: Any) -> Any:
+    """The class of the array's `Library`, or None."""
     if hasattr(type(array), "__cuda_ndarray__"):
         return NumbaSimulator if hasattr(array, "_ary") else Numba
     if _is_instance(array, "numpy.ma", "MaskedArray"):
@@ -291,7 +292,7 @@ def _recognise(array: Any) -> type[Library] | None:
 
 
 @functools.cache
-def _instance(kind: type[Library]) -> Library:
+def _instance(kind: Any) -> Library:
     return kind()
 
 

@@ -115,7 +115,7 @@ class Parameters:
     def add_array(self, pointer_address: int, shape: Sizes, strides: Sizes, dtype: DType) -> None:
         """Numba passes an owner and a parent, both null, then the size, the item size and the geometry."""
         words = (ctypes.c_int64 * (4 + 2 * len(shape)))()
-        words[2:] = math.prod(shape), dtype.nbytes, *shape, *strides
+        words[2:] = [math.prod(shape), dtype.nbytes, *shape, *strides]
         self._constants.append(words)
         start = ctypes.addressof(words)
         addresses = range(start, start + ctypes.sizeof(words), 8)

@@ -42,7 +42,7 @@ def encode(
     outer_strides = layout.outer_strides(shape, strides) or [0]
     return call(
         "cuTensorMapEncodeTiled",
-        api.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{element.name.upper()}"],
+        getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element.name.upper()}"),
         layout.rank,
         pointer,
         [api.cuuint64_t(shape[axis]) for axis in layout.axes],
@@ -50,9 +50,9 @@ def encode(
         [api.cuuint32_t(layout.box[axis]) for axis in layout.axes],
         [api.cuuint32_t(1)] * layout.rank,
         api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        api.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
-        api.CUtensorMapL2promotion[f"CU_TENSOR_MAP_L2_PROMOTION_{_PROMOTIONS[l2_promotion]}"],
-        api.CUtensorMapFloatOOBfill[f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{_FILLS[fill]}"],
+        getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        getattr(api.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{_PROMOTIONS[l2_promotion]}"),
+        getattr(api.CUtensorMapFloatOOBfill, f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{_FILLS[fill]}"),
     )
 
 

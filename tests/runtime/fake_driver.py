@@ -18,9 +18,11 @@ import numpy as np
 
 SHIM = """
 static void *(*resolve)(const char *);
+static int succeed(void) { return 0; }
 void set_resolver(void *(*function)(const char *)) { resolve = function; }
 int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned long flags, int *status) {
     *found = __builtin_strcmp(name, "cuGetProcAddress") ? resolve(name) : (void *)cuGetProcAddress_v2;
+    if (!__builtin_strcmp(name, "cuDevicePrimaryCtxRelease")) *found = succeed;  /* after Python has ended */
     if (status) *status = 0;
     return 0;
 }
@@ -80,7 +82,7 @@ class Driver:
         pass
 
     cuInit = cuCtxSynchronize = cuStreamSynchronize = cuEventSynchronize = cuStreamDestroy = _succeed
-    cuMemPoolSetAttribute = cuModuleUnload = cuDevicePrimaryCtxRelease = cuDeviceGetUuid = _succeed
+    cuMemPoolSetAttribute = cuModuleUnload = cuDeviceGetUuid = _succeed
     cuThreadExchangeStreamCaptureMode = _succeed
 
     def cuDriverGetVersion(self, out):
