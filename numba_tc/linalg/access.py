@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
@@ -20,7 +21,7 @@ Position = tuple[Scalar, ...]
 class Held(Struct):
     """Values that a thread keeps in registers."""
 
-    values: tuple[Value, ...]
+    values: tuple[Any, ...]
 
     def __add__(self, other: Held) -> Held:
         return Held(tuple(x + y for x, y in zip(self.values, other.values)))

@@ -25,15 +25,13 @@ def watches(views: Sequence[View], out_count: int) -> list[Watch]:
     ]
 
 
-def overlaps(watched: Sequence[Watch], pointers: Sequence[int]) -> frozenset[tuple[int, int, bool]]:
+def overlaps(watched: Sequence[Watch], pointers: Sequence[int]) -> tuple[tuple[int, int, bool], ...]:
     """The pairs of arrays whose extents meet, and whether they start at the same address."""
-    return frozenset(
-        [
-            (out, other, pointers[out] == pointers[other])
-            for out, other, low, high in watched
-            if low < pointers[out] - pointers[other] < high
-        ]
-    )
+    found: tuple[tuple[int, int, bool], ...] = ()
+    for out, other, low, high in watched:
+        if low < pointers[out] - pointers[other] < high:
+            found += ((out, other, pointers[out] == pointers[other]),)
+    return found
 
 
 def require_writable(view: View, array: Any) -> None:
@@ -52,7 +50,6 @@ def require_apart(outs: Sequence[View]) -> None:
     """Results may interleave, as the real and imaginary parts of one array do."""
     for pair in itertools.combinations(outs, 2):
         # NumPy only compares the addresses, so they may be a GPU's.
-        if np.shares_memory(
-            *(numpy_at(view.pointer, view.shape, view.strides, view.dtype, None) for view in pair)
-        ):
+        first, second = (numpy_at(view.pointer, view.shape, view.strides, view.dtype, None) for view in pair)
+        if np.shares_memory(first, second):
             raise ValueError("the arrays of out overlap each other")

@@ -187,7 +187,7 @@ def collapsed(program: Program, problem: Problem) -> Iterator[list[Problem]]:
         ranges = [[slice(None)] if axis == kept else range(size) for axis, size in enumerate(batch_shape)]
         yield [
             _finished(_mapped(problem, operator.itemgetter(index))) for index in itertools.product(*ranges)
-        ]  # type: ignore[arg-type]
+        ]
         return
     copies = {tensor: program.temporary(distinct.shape, tensor.dtype) for tensor, distinct in awkward.items()}
     for tensor, copied in copies.items():

@@ -18,13 +18,12 @@ from numba_tc.linalg.request import Form, Request, take_apart
 
 _ONE = 1
 _PLAIN = tuple(Form())
-_APART: frozenset[tuple[int, int, bool]] = frozenset()
 
 
 class _Variants:
     """The calls for one request on arrays of one kind: one for each way in which `out` overlaps them."""
 
-    __slots__ = ("apart", "by_overlap", "may_be_scalar", "request", "returns_tuple", "watched")
+    __slots__ = ("by_overlap", "may_be_scalar", "request", "returns_tuple", "watched")
 
     def __init__(self, request: Request, arrays: Sequence[Any]) -> None:
         views = [view_of(array) for array in arrays]
@@ -33,7 +32,6 @@ class _Variants:
         self.request, self.watched = request, aliasing.watches(views, request.out_count)
         self.may_be_scalar = views[0].ndim == 1 or views[1].ndim == 1
         self.returns_tuple = False
-        self.apart: Call | None = None
         self.by_overlap: dict[Hashable, Call] = {}
 
     def plan(self, arrays: Sequence[Any], overlaps: Any, gpu: Gpu | None = None) -> Plan:
@@ -49,11 +47,12 @@ class _Variants:
             planned = self.plan(arrays, overlaps)
             self.returns_tuple = planned.returns_tuple
             call = self.by_overlap[overlaps] = Call(planned.program, arrays)
-            self.apart = self.by_overlap.get(_APART)
         return call
 
 
 _variants: Bounded[Hashable, _Variants] = Bounded(1024)
+_shortcuts: Bounded[Hashable, tuple[Call, int, int, int, int]] = Bounded(1024)
+"""For `gemm(a, b, out=out)`: the call if nothing overlaps, and where `out` would overlap `a` and `b`."""
 
 
 def _describe(
@@ -83,7 +82,11 @@ def _run(request: tuple[Any, ...], arrays: list[Any], scalars: list[Any], stream
         raise
     if variants is None:
         variants = _variants.put(key, _Variants(Request(*request), arrays))
-    results = variants.call(arrays, pointers)(arrays, pointers, scalars, stream)
+    call = variants.call(arrays, pointers)
+    if request[:2] == (_PLAIN, -1) and len(variants.watched) == 2 and variants.by_overlap.get(()) is call:
+        (_, _, *of_a), (_, _, *of_b) = variants.watched
+        _shortcuts.put((*signatures, *request[2:5], simulated()), (call, *of_a, *of_b))  # type: ignore[arg-type]
+    results = call(arrays, pointers, scalars, stream)
     if variants.may_be_scalar:
         results = [item[()] if type(item) is np.ndarray and not item.ndim else item for item in results]
     return tuple(results) if variants.returns_tuple or not results else results[0]
@@ -142,17 +145,13 @@ def gemm(
             a_pointer, a_signature = identifiers[type(a)](a)
             b_pointer, b_signature = identifiers[type(b)](b)
             out_pointer, out_signature = identifiers[type(out)](out)
-            request = _PLAIN, -1, out_dtype, precision, config, None, -1
-            variants = _variants[request, (a_signature, b_signature, out_signature), simulated()]
+            key = a_signature, b_signature, out_signature, out_dtype, precision, config, simulated()
+            call, a_low, a_high, b_low, b_high = _shortcuts[key]
         except (KeyError, TypeError):
             pass
         else:
-            pointers, call = (a_pointer, b_pointer, out_pointer), variants.apart
-            for _, other, low, high in variants.watched:
-                if low < out_pointer - pointers[other] < high:
-                    call = None
-            if call is not None:
-                call((a, b, out), pointers, (), stream)
+            if not (a_low < out_pointer - a_pointer < a_high or b_low < out_pointer - b_pointer < b_high):
+                call((a, b, out), (a_pointer, b_pointer, out_pointer), (), stream)
                 return out
     form, out_form, arrays, scalars = _describe(a, b, c, alpha, beta, out, prologue_a, prologue_b, epilogue)
     results = _run((form, out_form, out_dtype, precision, config, None, -1), arrays, scalars, stream)

@@ -10,7 +10,7 @@ import numpy as np
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._runtime.program import Program
-from numba_tc._runtime.tensor import Tensor
+from numba_tc._runtime.tensor import Scalar, Tensor
 from numba_tc.linalg import promotion
 from numba_tc.linalg.epilogue import Epilogue, Function, Index, Kind, Operand, argument_dtype
 from numba_tc.linalg.fusion import returned_dtypes
@@ -73,7 +73,8 @@ def stage(
     working = promotion.working_dtype(accumulator, kinds[: len(linear)], kinds[len(linear) :])
     operands, arguments = [], []
     for index, (item, dtype, label) in enumerate(zip(given, types, names)):
-        is_extra, argument = index >= len(linear), 0
+        is_extra = index >= len(linear)
+        argument: Tensor | Scalar | int = 0
         if isinstance(item, Tensor):
             if label in ("alpha", "beta") and item.ndim:
                 raise ValueError(

@@ -6,16 +6,17 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from numba_tc import warp
-from numba_tc._isa import dtypes, targets
+from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.instruction import Instruction, result, source
 from numba_tc._staging import control
-from numba_tc._staging.instructions import available, execute
+from numba_tc._staging.extremes import extreme, pairwise
+from numba_tc._staging.instructions import execute
 from numba_tc._staging.memory import Array
 from numba_tc._staging.structs import Static
 from numba_tc._staging.values import Scalar, Value, cast, select
@@ -25,27 +26,6 @@ from numba_tc.linalg.epilogue import rounded
 OPERATIONS = ("sum", "min", "max", "argmin", "argmax", "logsumexp")
 
 State = tuple[Value, ...]
-T = TypeVar("T")
-
-
-def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
-    """Combine as a balanced tree, which is accurate for sums and leaves few steps waiting for each other."""
-    if len(items) == 1:
-        return items[0]
-    middle = len(items) // 2
-    return combine(pairwise(combine, items[:middle]), pairwise(combine, items[middle:]))
-
-
-@functools.cache
-def _extreme_instruction(is_largest: bool) -> Instruction:
-    function = np.maximum if is_largest else np.minimum
-    return Instruction(
-        f"{'max' if is_largest else 'min'}.NaN.f32 $d, $a, $b;",
-        {"d": result(dtypes.float32), "a": source(dtypes.float32), "b": source(dtypes.float32)},
-        targets.since("sm_80"),
-        effects=False,
-        simulate=lambda a, b: function(a, b),
-    )
 
 
 @dataclass(frozen=True)
@@ -106,11 +86,7 @@ class _Extreme:
         return left > right if self.is_largest else left < right
 
     def better(self, left: Value, right: Value) -> Value:
-        instruction = _extreme_instruction(self.is_largest)
-        if self.dtype is dtypes.float32 and available(instruction):
-            return execute(instruction, a=left, b=right)
-        wins = self.beats(left, right)
-        return select(wins if self.dtype.is_integer else wins | (left != left), left, right)
+        return extreme(left, right, self.is_largest)
 
     def summarise(self, values: Sequence[Value], first: Scalar, offsets: Sequence[int]) -> State:
         return (pairwise(self.better, values),)

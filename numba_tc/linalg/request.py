@@ -15,7 +15,7 @@ Source = type | Index | str
 """Where an operand comes from: the type of the next scalar, an index, or ARRAY for the next array."""
 Fused = tuple[Function, tuple[Source, ...]]
 """A function and its extras."""
-_NUMBERS = (bool, int, float, complex)
+_NUMBERS: tuple[type, ...] = (bool, int, float, complex)
 
 
 class Form(NamedTuple):

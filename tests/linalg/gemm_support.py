@@ -117,13 +117,20 @@ class Bench:
         return self._call(tc.linalg.plan, args, keywords)
 
     def paths(self, *args, **keywords):
-        """For each kernel that suits: its cheapest configuration, and its cheapest that splits the work."""
+        """For each kernel that suits: its cheapest configuration, and its cheapest that splits the work.
+
+        All that split end in the same pass, so the simulator, which is slow, takes one of them.
+        """
         chosen = {}
         for choice in self.plan(*args, **keywords).candidates:
-            inner = getattr(choice.config, "storing", choice.config)
             stores = isinstance(choice.config, planning.StoreThenReduce)
-            splits, tensor_cores = getattr(inner, "parts", 1) > 1, getattr(inner, "tensor_cores", None)
-            chosen.setdefault((choice.kernel, stores, splits and not stores, tensor_cores), choice.config)
+            splits = stores or getattr(choice.config, "parts", 1) > 1
+            kernel = (
+                (choice.kernel, getattr(choice.config, "tensor_cores", None))
+                if self.is_gpu or not splits
+                else None
+            )
+            chosen.setdefault((kernel, stores, splits), choice.config)
         return list(chosen.values()) or [None]
 
     def check(self, expected, *args, **keywords):

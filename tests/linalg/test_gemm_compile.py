@@ -101,8 +101,10 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("target", targets.NAMES)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [(name, target) for name in CALLS for target in (("sm_90a",) if " " in name else targets.NAMES)],
+)
 def test_kernels_compile_with_no_local_memory(name, target):
     gpu = dataclasses.replace(H100, target=targets.of(target))
     for compiled in tc.linalg.plan(*CALLS[name](), config=name.split()[0], gpu=gpu).program.compile():

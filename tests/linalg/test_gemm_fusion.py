@@ -53,7 +53,7 @@ def test_every_kind_of_extra(bench, rng, operands):
     bench.check(expected, *operands, epilogue=(function, 0.5, 3, *extras, tc.ROW, tc.COLUMN))
 
 
-@pytest.mark.parametrize("size", [4, 150])
+@pytest.mark.parametrize("size", [4, 130])
 def test_prologues_see_their_own_matrix(bench, rng, size):
     a, b = small_integers(rng, (2, 6, 20), np.float16), small_integers(rng, (20, size), np.int8)
     scales = small_integers(rng, (size,), np.float32)
@@ -75,7 +75,7 @@ def test_a_prologue_is_rounded_to_the_operands_type(bench):
 
 def test_an_epilogue_runs_once_when_k_is_split(bench):
     bench.check(
-        np.full((3, 3), 1025), ones(3, 512), ones(512, 3), epilogue=twice_plus_one, out_dtype=np.float32
+        np.full((5, 5), 513), ones(5, 256), ones(256, 5), epilogue=twice_plus_one, out_dtype=np.float32
     )
 
 

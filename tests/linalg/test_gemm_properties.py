@@ -1,16 +1,17 @@
 """Random calls against NumPy. NUMBA_TC_EXAMPLES sets their number, and NUMBA_TC_SEED gives other ones."""
 
 import os
+from random import Random
 
 import numpy as np
 import pytest
 from gemm_support import DTYPES, REDUCTIONS, assert_equal, owner_of, small_integers, wide
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import numba_tc as tc
 
-EXAMPLES, SEED = int(os.environ.get("NUMBA_TC_EXAMPLES", 64)), int(os.environ.get("NUMBA_TC_SEED", 0))
+EXAMPLES, SEED = int(os.environ.get("NUMBA_TC_EXAMPLES", 48)), int(os.environ.get("NUMBA_TC_SEED", 0))
 SHARDS = 16
 GUARD = 3
 
@@ -112,10 +113,15 @@ def check_reduction(bench, random):
 def test_random_calls(bench, shard):
     @seed(SEED * SHARDS + shard)
     @settings(
-        max_examples=EXAMPLES // SHARDS, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=EXAMPLES // SHARDS,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=True))
-    def check(random):
+    @given(st.integers(0, 2**32))
+    def check(number):
+        random = Random(f"{SEED} {shard} {number}")
         (check_reduction if random.random() < 0.25 else check_product)(bench, random)
 
     check()

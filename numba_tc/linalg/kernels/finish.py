@@ -7,12 +7,12 @@ from typing import Any
 import numba_tc as tc
 from numba_tc import warp
 from numba_tc._staging.control import for_range
+from numba_tc._staging.extremes import pairwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, cast, smaller
 from numba_tc.linalg.access import Position, block_index, load_element, thread_index
 from numba_tc.linalg.epilogue import Epilogue
-from numba_tc.linalg.reduction import pairwise
 
 THREADS = 128
 

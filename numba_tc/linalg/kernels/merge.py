@@ -6,12 +6,13 @@ from typing import Any
 import numba_tc as tc
 from numba_tc import warp
 from numba_tc._staging.control import for_range
+from numba_tc._staging.extremes import pairwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Value, cast, select, smaller
 from numba_tc.linalg.access import Position, load_element, thread_index
 from numba_tc.linalg.kernels.finish import THREADS, locate
-from numba_tc.linalg.reduction import Reduction, State, pairwise
+from numba_tc.linalg.reduction import Reduction, State
 
 LOADS = 4
 

@@ -12,6 +12,7 @@ import numba_tc as tc
 from numba_tc import warp
 from numba_tc._isa.dtypes import DType
 from numba_tc._staging import control
+from numba_tc._staging.extremes import pairwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static
@@ -20,7 +21,6 @@ from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, Position, thread_index
 from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.epilogue import Epilogue
-from numba_tc.linalg.reduction import pairwise
 
 THREADS = 256
 
