@@ -122,7 +122,7 @@ def _scatter_array(array: Array, lanes: Lanes) -> list[DeviceArray]:
     places: list[tuple[int, Any, Any]] = list(
         zip(array.data.raw.tolist(), scatter(array.shape, lanes), scatter(array.strides, lanes))
     )
-    distinct = {place: DeviceArray(*place, *facts) for place in dict.fromkeys(places)}
+    distinct = {place: DeviceArray(*(place + facts)) for place in dict.fromkeys(places)}
     return [distinct[place] for place in places]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba import cuda
 
 import numba_tc as tc
 from numba_tc import mbarrier, pipeline, tma
@@ -33,13 +34,11 @@ def test_a_kernel_that_loses_a_call_is_reported(monkeypatch, config, removed, re
 @pytest.mark.parametrize("config", planning.KERNELS)
 def test_500_launches_give_the_same_bits(rng, config):
     batch, m, n, k = SIZES.get(config, (1, 1032, 1288, 520))
-    dtype = np.float32 if config == "split" else np.float16
-    a, b = (tc.to_device(rng.standard_normal((batch, *shape)).astype(dtype)) for shape in ((m, k), (k, n)))
-    try:
-        first = tc.gemm(a, b, config=config).copy_to_host().tobytes()
-    except ValueError as refusal:
-        if config == "hopper" and not any(record.name.startswith("wgmma") for record in tc.supported()):
-            pytest.skip(str(refusal))
-        raise
+    a, b = (
+        tc.to_device(rng.standard_normal((batch, *shape)).astype(np.float16)) for shape in ((m, k), (k, n))
+    )
+    if config == "hopper" and cuda.get_current_device().compute_capability != (9, 0):
+        pytest.skip("needs sm_90a")
+    first = tc.gemm(a, b, config=config).copy_to_host().tobytes()
     for launch in range(500):
         assert tc.gemm(a, b, config=config).copy_to_host().tobytes() == first, f"launch {launch}"
