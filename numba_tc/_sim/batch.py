@@ -19,7 +19,7 @@ from numba_tc._sim import instructions, memory, scalars
 from numba_tc._sim.exchange import Gatherer, scatter
 from numba_tc._sim.functions import call_in_each_lane
 from numba_tc._sim.hazards import PLAIN, Access, Kind, report
-from numba_tc._sim.places import WARP, Lanes, Site, Vector, lanes_of
+from numba_tc._sim.places import LANE_IDS, WARP, Lanes, Site, Vector, lanes_of
 from numba_tc._staging.backend import Backend, caller
 from numba_tc._staging.operation import Operation
 from numba_tc._staging.values import Value
@@ -119,7 +119,7 @@ class Batch(Backend):
 
     def special_register(self, name: str) -> Vector:
         if name == "laneid":
-            return np.arange(WARP, dtype=np.int32)
+            return LANE_IDS.astype(np.int32)
         register, axis = name.split(".")
         if register == "tid":
             return self.launch.thread_index_vectors[self.warp.number, "xyz".index(axis)]

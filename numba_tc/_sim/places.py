@@ -16,7 +16,7 @@ Vector = np.ndarray[Any, Any]
 
 WARP = 32
 EVERY_LANE = 2**WARP - 1
-LANE_IDS = np.arange(WARP)
+LANE_IDS: Vector = np.arange(WARP)
 SITES = "__simulated_sites__"
 """The global that marks a function as kernel code. It holds the sites that were met in the function."""
 
