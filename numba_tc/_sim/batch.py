@@ -20,7 +20,7 @@ from numba_tc._sim.exchange import Gatherer, scatter
 from numba_tc._sim.functions import call_in_each_lane
 from numba_tc._sim.hazards import PLAIN, Access, Kind, report
 from numba_tc._sim.places import LANE_IDS, WARP, Lanes, Site, Vector, lanes_of
-from numba_tc._staging.backend import Backend, caller
+from numba_tc._staging.backend import Backend, Raw, caller
 from numba_tc._staging.operation import Operation
 from numba_tc._staging.values import Value
 
@@ -103,7 +103,7 @@ class Batch(Backend):
     def binary(self, name: str, left: Value, right: Value) -> Vector:
         return getattr(operator, name)(left.raw, right.raw)
 
-    def select(self, condition: Value, if_true: Value, if_false: Value) -> Vector:
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Raw:
         return np.where(condition.raw, if_true.raw, if_false.raw)
 
     def convert(self, value: Value, dtype: DType) -> Vector:
