@@ -115,9 +115,8 @@ class Call:
         pointers = (*pointers, *map(library.pointer, results))
         if not self._workspace_bytes:
             replay.run(pointers, scalars, handle)
-        elif library.has_current_stream:
-            workspace, _owner = library.workspace(self._workspace_bytes, self._device.ordinal)
-            replay.run((*pointers, workspace), scalars, handle)
+        elif lent := library.workspace(self._workspace_bytes, self._device.ordinal, handle):
+            replay.run((*pointers, lent[0]), scalars, handle)
         else:
             workspace = self._device.allocate(self._workspace_bytes, handle)
             try:

@@ -56,9 +56,9 @@ class Library:
             stream = like.stream
         return cuda.device_array(shape, dtype.numpy, stream=streams.for_numba(stream))
 
-    def workspace(self, nbytes: int, device: int) -> tuple[int, Any]:
-        """A pointer to memory for the current stream, and its owner. Needs `has_current_stream`."""
-        raise NotImplementedError
+    def workspace(self, nbytes: int, device: int, stream: int) -> tuple[int, Any] | None:
+        """A pointer to memory for `stream`, which is current, and its owner; None if it has none to offer."""
+        return None
 
     def publish(self, result: Any, stream: int) -> Any:
         """The array to hand out, once `stream` has been given all the work that fills `result`."""
@@ -174,7 +174,11 @@ class CuPy(Library):
     def allocate(self, shape: Sizes, dtype: DType, like: Any, device: int | None, stream: Any) -> Any:
         return self._cupy.empty(shape, dtype.numpy)
 
-    def workspace(self, nbytes: int, device: int) -> tuple[int, Any]:
+    def workspace(self, nbytes: int, device: int, stream: int) -> tuple[int, Any] | None:
+        if streams.is_capturing(
+            stream
+        ):  # CuPy would hand the memory out again while the graph still uses it.
+            return None
         memory = self._cupy.cuda.alloc(nbytes)
         return memory.ptr, memory
 
@@ -231,7 +235,7 @@ class PyTorch(Library):
     def allocate(self, shape: Sizes, dtype: DType, like: Any, device: int | None, stream: Any) -> Any:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=device)
 
-    def workspace(self, nbytes: int, device: int) -> tuple[int, Any]:
+    def workspace(self, nbytes: int, device: int, stream: int) -> tuple[int, Any] | None:
         memory = self._torch.empty(nbytes, dtype=self._torch.uint8, device=device)
         return memory.data_ptr(), memory
 
@@ -273,7 +277,8 @@ def _is_instance(array: Any, module: str, name: str) -> bool:
 def _recognise(array: Any) -> Any:
     """The class of the array's `Library`, or None."""
     if hasattr(type(array), "__cuda_ndarray__"):
-        return NumbaSimulator if hasattr(array, "_ary") else Numba
+        # What NumPy derives from a managed or mapped array keeps its class, but is a host array to Numba.
+        return NumbaSimulator if hasattr(array, "_ary") else Numba if hasattr(array, "gpu_data") else NumPy
     if _is_instance(array, "numpy.ma", "MaskedArray"):
         raise TypeError("cannot take a masked array: fill in its masked elements with .filled(0) first")
     if isinstance(array, np.ndarray):
@@ -307,7 +312,8 @@ def library_of(array: Any) -> Library | None:
     library = _BY_TYPE.get(type(array))
     if library is None and (kind := _recognise(array)):
         library = _instance(kind)
-        if kind not in (DLPack, CudaArrayInterface):  # An instance can offer these when its class does not.
+        is_managed = isinstance(array, np.ndarray) and hasattr(array, "__cuda_ndarray__")
+        if kind not in (DLPack, CudaArrayInterface) and not is_managed:  # For these, the class does not tell.
             _BY_TYPE[type(array)] = library
     return library
 

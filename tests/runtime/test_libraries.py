@@ -69,9 +69,11 @@ def test_cupy_and_numba_graph_capture(cupy):
         result = scaled_transpose(2, x)
         scaled_transpose(3, numba_x, numba_out, stream=stream)
         graph = stream.end_capture()
+        bystanders = [cupy.full((5, 3), 7, np.float32) for _ in range(4)]
         graph.launch()
         graph.launch()
         stream.synchronize()
+    assert all((array == 7).all() for array in bystanders)
     assert_array_equal(result.get(), 2 * numbers(5, 3).T)
     assert_array_equal(numba_out.copy_to_host(), 3 * numbers(5, 3).T)
 
@@ -171,3 +173,12 @@ def test_records():
     points = np.array([(2, 0)], np.dtype([("x", np.int32), ("y", np.float64)], align=True))
     total[1, 1](points)
     assert points[0]["y"] == 3
+
+
+def test_managed_arrays_and_their_slices():
+    x = cuda.managed_array((4, 3), np.float32)
+    x[:] = 1
+    accumulate[1, 32](x, x)
+    cuda.synchronize()
+    accumulate[1, 32](x[2:], x[2:])
+    assert x[:, 0].tolist() == [2, 2, 4, 4]
