@@ -10,7 +10,7 @@ from typing import Any
 
 from numba_tc import _fragment_access, _places
 from numba_tc._addressing import as_matrix
-from numba_tc._fragment import Fragment, FragmentType, as_fragment, as_fragment_type
+from numba_tc._fragment import Fragment, FragmentType, TypeMaker, as_fragment, as_fragment_type, as_shape
 from numba_tc._isa import dtypes, layouts
 from numba_tc._isa import wgmma as isa
 from numba_tc._isa.errors import UsageError
@@ -39,30 +39,32 @@ __all__ = [
 ]
 
 
+@TypeMaker
 def fragment(role: Any, shape: Any, dtype: Any) -> FragmentType:
     """The type of the "accumulator", or of an "a" in registers, of a product of the shape (64, N, K).
 
-    Call it on the host. K is 32 bytes of the operands: 16 for float16 and bfloat16, 8 for `tc.tfloat32`,
-    32 for fp8 and 8-bit integers. N is a multiple of 8 up to 256; for integers 8, 24 or a multiple of 16.
+    It works on the host and in kernels. K is 32 bytes of the operands: 16 for float16 and bfloat16, 8 for
+    `tc.tfloat32`, 32 for fp8 and 8-bit integers. N is a multiple of 8 up to 256; for integers 8, 24 or a
+    multiple of 16.
 
     Example:
         `Acc = wgmma.fragment("accumulator", (64, 128, 16), np.float32)`
     """
     if role not in ("a", "accumulator"):
         raise UsageError(
-            f'wgmma.fragment needs the role "a" or "accumulator", got {role!r}; B is always in shared '
+            f'needs the role "a" or "accumulator", got {role!r}; B is always in shared '
             "memory, behind a wgmma.descriptor"
         )
-    shape, dtype = tuple(map(int, shape)), dtypes.of(dtype)
+    shape, dtype = as_shape(shape), dtypes.of(dtype)
     products = [(a, accumulator) for (a, _), each in isa.ACCUMULATORS.items() for accumulator in each]
     matching = [product for product in products if product[role == "accumulator"] is dtype]
     if not matching:
         known = ", ".join(dict.fromkeys(product[role == "accumulator"].name for product in products))
-        raise UsageError(f'wgmma.fragment needs one of {known} for "{role}", got {dtype}')
+        raise UsageError(f'needs one of {known} for "{role}", got {dtype}')
     depths = sorted({isa.k_of(a) for a, _ in matching})
-    if len(shape) != 3 or shape[0] != isa.M or shape[2] not in depths:
+    if shape[0] != isa.M or shape[2] not in depths:
         shapes = " or ".join(f"({isa.M}, N, {k})" for k in depths)
-        raise UsageError(f'wgmma.fragment needs the shape {shapes} for "{role}" of {dtype}, got {shape}')
+        raise UsageError(f'needs the shape {shapes} for "{role}" of {dtype}, got {shape}')
     isa.require_width(shape[1], matching[0][1])
     count = isa.M * shape[2 if role == "a" else 1] // isa.THREADS
     return FragmentType("wgmma", role, shape, dtype, count, layouts.of(role, isa.M, dtype))

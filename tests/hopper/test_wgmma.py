@@ -151,8 +151,6 @@ def test_swizzles_and_transposes(machine, rng, swizzle):
 
 
 def tma_matmul(n):
-    Acc = wgmma.fragment("accumulator", (64, n, 16), np.float32)
-
     @cuda.jit
     def kernel(a_map, b_map, c, depth):
         a = cuda.shared.array((64, 64), np.float16)
@@ -161,7 +159,7 @@ def tma_matmul(n):
         if cuda.threadIdx.x == 0:
             mbarrier.init(full[0], 1)
             mbarrier.fence_init()
-        acc = wgmma.fill(Acc, 0)
+        acc = wgmma.fill(wgmma.fragment("accumulator", (64, n, 16), np.float32), 0)
         for k in range(0, depth, 64):
             cuda.syncthreads()
             if cuda.threadIdx.x == 0:
