@@ -34,8 +34,8 @@ LOAD_TARGETS: dict[Reach, frozenset[str]] = {
 }
 
 _WORDS = (uint32, int32, uint64, int64)
-BOX_REDUCTIONS: dict[str, tuple[DType, ...]] = {
-    "add": (uint32, int32, uint64, float16, bfloat16, float32),
+BYTE_REDUCTIONS: dict[str, tuple[DType, ...]] = {
+    "add": (uint32, int32, uint64, float16, bfloat16, float32, float64),
     "min": (*_WORDS, float16, bfloat16),
     "max": (*_WORDS, float16, bfloat16),
     "inc": (uint32,),
@@ -44,7 +44,12 @@ BOX_REDUCTIONS: dict[str, tuple[DType, ...]] = {
     "or": _WORDS,
     "xor": _WORDS,
 }
-BYTE_REDUCTIONS = BOX_REDUCTIONS | {"add": (*BOX_REDUCTIONS["add"], float64)}
+# A map carries its dtype to the hardware, which faults on a pair that it lacks, such as "and" on int64.
+BOX_REDUCTIONS = (
+    BYTE_REDUCTIONS
+    | {"add": (uint32, int32, uint64, float16, bfloat16, float32)}
+    | dict.fromkeys(("and", "or", "xor"), (uint32, int32, uint64))
+)
 
 _COMPLETE_TX = "mbarrier::complete_tx::bytes"
 _BOX = "[$tensorMap, $tensorCoords]"
