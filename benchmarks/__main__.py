@@ -13,7 +13,7 @@ from benchmarks import cases, report
 from benchmarks.report import OURS, PEERS
 from benchmarks.workers import Worker, set_up_peers, warm
 
-BEYOND = ("host", "launch", "first-call", "mma", "tile", "attention", "numpy", "simulator")
+BEYOND = ("host", "launch", "first-call", "mma", "ladder", "attention", "numpy", "simulator")
 
 
 def parse() -> argparse.Namespace:
@@ -103,6 +103,8 @@ def main() -> int:
         print(f"failed: {failure[:300]}")
     if has_ratios:
         report.plot(results["rows"], results["machine"], options.output / "speed.svg")
+    if steps := [row for row in results["beyond"] if row[0].startswith(report.STEP)]:
+        report.plot_ladder(steps, results["machine"], options.output / "ladder.png")
     return any(OURS not in row["counted"] for row in results["rows"])
 
 

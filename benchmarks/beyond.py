@@ -97,7 +97,7 @@ MEASUREMENTS = {
     "launch": launch_host_time,
     "first-call": first_call,
     "mma": kernels.mma,
-    "tile": kernels.tile,
+    "ladder": kernels.ladder,
     "attention": kernels.attention,
     "numpy": numpy_round_trip,
     "simulator": simulator,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,10 +16,18 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import numba_tc as tc
 from benchmarks import data, timing
 from benchmarks.measure import INPUT_SETS
-from benchmarks.report import Measured
+from benchmarks.report import STEP, Measured
 
 SIZE = 4096
-ATTENTION_SHAPE = (4, 16, 4096, 128)
+ATTENTION_SHAPES = (4, 16, 4096, 128), (4, 32, 4096, 64)
+LADDER = {
+    "02_wmma": "wmma",
+    "03_mma_ldmatrix": "mma with ldmatrix",
+    "04_cp_async": "a cp.async pipeline",
+    "05_tiles": "tiles",
+    "06_tma_wgmma": "TMA with wgmma",
+    "07_cluster": "a cluster",
+}
 
 
 def example(name: str) -> Any:
@@ -62,21 +71,23 @@ def mma() -> Iterator[Measured]:
     return product("the mma.sync kernel", partial(tc.gemm, config="mma"))
 
 
-def tile() -> Iterator[Measured]:
-    return product("the tile-level example", returning(example("05_tiles").matmul))
+def ladder() -> Iterator[Measured]:
+    for module, idea in LADDER.items():
+        yield from product(f"{STEP}{int(module[:2])}: {idea}", returning(example(module).matmul))
 
 
 def attention() -> Iterator[Measured]:
-    def fused(backend: SDPBackend, *operands: torch.Tensor) -> torch.Tensor:
+    def fused(backend: SDPBackend, causal: bool, *operands: torch.Tensor) -> torch.Tensor:
         with sdpa_kernel(backend):
-            return torch.nn.functional.scaled_dot_product_attention(*operands)
+            return torch.nn.functional.scaled_dot_product_attention(*operands, is_causal=causal)
 
-    batch, heads, tokens, head_size = ATTENTION_SHAPE
     backends = {"FlashAttention": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
-    return compared(
-        f"the attention example, fp16 {ATTENTION_SHAPE}",
-        4 * batch * heads * tokens**2 * head_size,
-        [ATTENTION_SHAPE] * 3,
-        returning(example("09_attention").attention),
-        {name: partial(fused, backend) for name, backend in backends.items()},
-    )
+    for shape, causal in itertools.product(ATTENTION_SHAPES, (False, True)):
+        batch, heads, tokens, head_size = shape
+        yield from compared(
+            f"the attention example, {'causal, ' * causal}fp16 {shape}",
+            (2 if causal else 4) * batch * heads * tokens**2 * head_size,
+            [shape] * 3,
+            returning(partial(example("09_attention").attention, causal=causal)),
+            {name: partial(fused, backend, causal) for name, backend in backends.items()},
+        )

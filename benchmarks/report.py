@@ -10,6 +10,8 @@ from typing import Any
 from benchmarks.cases import ELEMENTS, TARGETS, Case
 
 OURS, PEERS = "numba_tc", ("eager", "compile", "jax")
+STEP = "step "
+"""How the name of each product in the ladder of examples starts."""
 Row = dict[str, Any]
 Measured = tuple[str, float, str, str, float | None]
 """What was measured, our figure, its unit, the peer and the peer's figure."""
@@ -110,3 +112,20 @@ def plot(rows: list[Row], machine: str, path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path)
+
+
+def plot_ladder(steps: list[Measured], machine: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    names = [step[0].partition(", ")[0] for step in steps]
+    what, _, unit, peer, theirs = steps[-1]
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#1f6fb2"] * len(steps) + ["#a9b4c0"]
+    bars = axes.barh([*names, peer], [*(step[1] for step in steps), theirs], color=colours)
+    axes.bar_label(bars, fmt="{:.0f}", padding=3)
+    axes.invert_yaxis()
+    axes.set_xlabel(f"{unit}, {what.partition(', ')[2]}")
+    axes.set_title(machine, loc="left", fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=150)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._staging.backend import active
+from numba_tc._staging.operation import Operation
 from numba_tc._staging.structs import Form, flatten, unflatten
 from numba_tc._staging.values import Scalar, Value, cast
 
@@ -84,4 +85,4 @@ def require(condition: Scalar, message: str, *details: Scalar) -> None:
 
 def call(function: Any, *args: Any) -> Any:
     """Call a user's function of scalars in each thread. It returns a value or a tuple of values."""
-    return active().call(function, args)
+    return function(*args) if isinstance(function, Operation) else active().call(function, args)
