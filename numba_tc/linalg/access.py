@@ -11,6 +11,7 @@ from numba_tc._isa.dtypes import DType
 from numba_tc._isa.instruction import Space
 from numba_tc._staging import control, memory
 from numba_tc._staging.memory import Array
+from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, join, pack, special_register, split, unpack
 
@@ -42,6 +43,12 @@ def load_element(array: Array, position: Position, when: Scalar = True) -> Value
     starts = range(0, array.dtype.nbytes, part.nbytes)
     parts = [memory.load(address + start, "global", part, when=when)[0] for start in starts]
     return join(parts, array.dtype)
+
+
+@operation
+def is_shut(gate: tuple[Array, ...]) -> Scalar:
+    """Whether a `Problem.gate` tells the kernel to do nothing."""
+    return load_element(gate[0], (0,)) == 0 if gate else False
 
 
 def store_element(array: Array, position: Position, value: Value, when: Scalar = True) -> None:

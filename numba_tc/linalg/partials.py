@@ -52,7 +52,8 @@ def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
     lanes = _lanes(partials.shape[0], elements, program.gpu)
     kernel = finish.build(problem.epilogue, lanes, _FINISH_LOADS[lanes])
     blocks = ceil_div(elements * lanes, finish.THREADS)
-    program.launch(kernel, blocks, finish.THREADS, partials, problem.operands, problem.results, overlap=True)
+    arguments = partials, problem.operands, problem.results, problem.gate
+    program.launch(kernel, blocks, finish.THREADS, *arguments, overlap=True)
 
 
 @contextmanager
@@ -99,4 +100,4 @@ def record_merge(
             merge.build(problem.reduction, lanes, are_values),
             ceil_div(elements * lanes, finish.THREADS),
         )
-        program.launch(kernel, blocks, finish.THREADS, partials, problem.results, overlap=True)
+        program.launch(kernel, blocks, finish.THREADS, partials, problem.results, problem.gate, overlap=True)

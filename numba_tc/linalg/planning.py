@@ -12,7 +12,7 @@ from numba_tc._runtime.program import Program
 from numba_tc.linalg import partials
 from numba_tc.linalg.problem import Problem
 
-KERNELS = ("hopper", "mma", "cores", "vector", "tiny")
+KERNELS = ("hopper", "mma", "cores", "vector", "tiny", "split")
 """The modules of `plans`. Each has `candidates(problem, gpu)`, which gives every configuration that suits."""
 
 _MOST_STORED_VALUES = 1 << 18

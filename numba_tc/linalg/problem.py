@@ -73,12 +73,7 @@ class Splitting:
     """K goes in turns through this many ever smaller pieces of the same numbers, `piece_depth` of each."""
     promotes: bool = False
     """Whether partial sums are added on the ordinary cores."""
-    gate: Tensor | None = None
-    """One int32 in device memory; the kernel does nothing where it is zero."""
-
-    @property
-    def piece_depth(self) -> int:
-        return 64 if self.pieces == 2 else 32
+    piece_depth: int = 64
 
 
 @dataclass(frozen=True)
@@ -108,6 +103,8 @@ class Problem:
     axis: int = -1
     """The axis that `reduction` removes: -1 or -2."""
     splitting: Splitting | None = None
+    gate: tuple[Tensor, ...] = ()
+    """At most one array of one int32. Where that is zero, "hopper", "mma" and "cores" write no result."""
 
     @property
     def batch(self) -> int:

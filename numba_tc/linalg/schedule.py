@@ -13,8 +13,8 @@ from numba_tc._isa.dtypes import int32, uint32, uint64
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static, Struct
-from numba_tc._staging.values import Scalar, Value, cast, narrowed, select, smaller
-from numba_tc.linalg.access import load_element
+from numba_tc._staging.values import Scalar, Value, cast, larger, narrowed, select, smaller
+from numba_tc.linalg.access import is_shut
 from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.problem import Problem
 
@@ -94,13 +94,12 @@ class Schedule(Static):
         )
         band = min(self._band(problem, gpu), rows)
         divisors = (problem.batch * rows * across, rows * across, band * across, band, rows % band or band)
-        gate = problem.splitting and problem.splitting.gate
         return Work(
             np.int32(divisors[0] * (1 if self.reduces else parts)),
             *map(_divisor, divisors),  # type: ignore[arg-type]
             *map(np.int32, (rows, columns, steps, share)),
             batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
-            gate=(gate,) if gate else (),
+            gate=problem.gate,
         )
 
     def _band(self, problem: Problem, gpu: Gpu) -> int:
@@ -112,8 +111,7 @@ class Schedule(Static):
 
     @operation
     def jobs(self, work: Work) -> Value:
-        count = cast(work.jobs, int32)
-        return select(load_element(work.gate[0], (0,)) != 0, count, 0) if work.gate else count
+        return select(is_shut(work.gate), 0, cast(work.jobs, int32))
 
     @operation
     def job(self, work: Work, number: Scalar) -> Job:
@@ -135,6 +133,7 @@ class Schedule(Static):
         else:
             matrix += part * work.batches[2]
             k, steps = part * work.share * self.tile[2], smaller(steps - part * work.share, work.share)
+        steps = larger(steps, 1)  # which it is, but the compiler would keep code for an empty loop
         if down > 1:
             row = row * down + cluster.rank()
         if across > 1:

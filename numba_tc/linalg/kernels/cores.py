@@ -177,11 +177,13 @@ def build(a_side: Side, b_side: Side, epilogue: Epilogue, reduction: Reduction |
             )
 
     @tc.jit(launch_bounds=tiling.threads, cache=True)
-    def cores(a, b, a_operands, b_operands, operands, outputs, share):  # type: ignore[no-untyped-def]
+    def cores(a, b, a_operands, b_operands, operands, outputs, share, gate):  # type: ignore[no-untyped-def]
         a_shared = cuda.shared.array(shared_shape, accumulator, alignment=16)
         b_shared = cuda.shared.array(shared_shape, accumulator, alignment=16)
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
+        if access.is_shut(gate):
+            return
         part, batch, row, first_column, last_column, k_start, k_stop = locate(a, b, np.int64(share))
         # The partial products of a split K follow one another along the batch axis.
         output_batch = batch if reduces else part * a.shape[0] + batch

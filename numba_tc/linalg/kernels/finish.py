@@ -11,7 +11,7 @@ from numba_tc._staging.extremes import pairwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, cast, smaller
-from numba_tc.linalg.access import Position, block_index, load_element, thread_index
+from numba_tc.linalg.access import Position, block_index, is_shut, load_element, thread_index
 from numba_tc.linalg.epilogue import Epilogue
 
 THREADS = 128
@@ -53,9 +53,11 @@ def write(epilogue: Epilogue, results: Any, total: Value, operands: Any, positio
 @functools.lru_cache(maxsize=256)
 def build(epilogue: Epilogue, lanes: int, loads: int) -> Any:
     @tc.jit(launch_bounds=THREADS, cache=True)
-    def finish(partials, operands, results):  # type: ignore[no-untyped-def]
+    def finish(partials, operands, results, gate):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
+        if is_shut(gate):
+            return
         position, is_writer = locate((partials.shape[1], partials.shape[2], partials.shape[3]), lanes)
         total = add_parts(partials, position, lanes, loads)
         if is_writer:

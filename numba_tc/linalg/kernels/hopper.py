@@ -50,9 +50,9 @@ def terms(a: Any, b: Any, pieces: int) -> Any:
     (m, k), n = a.shape, b.shape[1]
     depth = k // pieces
     pairs = [(i, order - i) for order in reversed(range(pieces)) for i in range(order + 1)]
-    return (
-        tuple(a.part((0, i * depth), (m, depth)) for i, _ in pairs),
-        tuple(b.part((j * depth, 0), (depth, n)) for _, j in pairs),
+    return (  # wgmma swizzles by address, so for it a piece may start inside a panel, which `part` refuses
+        tuple(a.replaced(start=a.unswizzled((0, i * depth)), shape=(m, depth)) for i, _ in pairs),
+        tuple(b.replaced(start=b.unswizzled((j * depth, 0)), shape=(depth, n)) for _, j in pairs),
     )
 
 
@@ -134,7 +134,7 @@ def build(design: Design) -> Any:
                             acc = tile.matmul(left, right, acc, promote=True)
                             ring.release()
                         else:  # one product stays in flight, so the tensor cores never wait for the next
-                            acc = tile.matmul_async(left, right, acc)
+                            acc = tile.matmul_async(left, right, acc, accumulate=step > 0)
                             tile.wait_prior(1)
                             if step > 0:
                                 ring.previous().release()

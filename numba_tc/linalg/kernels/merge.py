@@ -10,7 +10,7 @@ from numba_tc._staging.extremes import pairwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Value, cast, select, smaller
-from numba_tc.linalg.access import Position, load_element, thread_index
+from numba_tc.linalg.access import Position, is_shut, load_element, thread_index
 from numba_tc.linalg.kernels.finish import THREADS, locate
 from numba_tc.linalg.reduction import Reduction, State
 
@@ -46,9 +46,11 @@ def build(reduction: Reduction, lanes: int, are_values: bool) -> Any:
     """`partials` has one (parts, batch, length) array for each member of the state, or else one of values."""
 
     @tc.jit(launch_bounds=THREADS, cache=True)
-    def merge(partials, results):  # type: ignore[no-untyped-def]
+    def merge(partials, results, gate):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
+        if is_shut(gate):
+            return
         position, is_writer = locate(results[0].shape, lanes)
         state = combine_parts(reduction, partials, position, lanes, are_values)
         if is_writer:

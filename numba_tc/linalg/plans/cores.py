@@ -59,7 +59,7 @@ class Cores:
         square, depth, _, _ = _TILES[self.tile]
         tiling = cores.Tiling(self.tile, square, depth, problem.accumulator)
         a, b = (
-            _after_a_pass(program, factor) if self._packs(factor, other) else factor
+            _after_a_pass(program, factor) if self._packs(factor, other) and not problem.gate else factor
             for factor, other in zip(problem.factors, (problem.n, problem.m))
         )
         sides = [
@@ -80,6 +80,7 @@ class Cores:
             problem.operands,
             outputs,
             self._share(problem),
+            problem.gate,
         )
         program.launch(kernel, self._blocks(problem), tiling.threads, *arguments, overlap=True)
 
