@@ -76,7 +76,7 @@ class DeviceArray:
     def of(cls, array: Vector, memory: GlobalMemory, name: str, space: Space = "global") -> DeviceArray:
         flags = array.flags
         layout: Layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
-        if memory._keep_alignment:  # A program's tensors arrive with their own strides, and with no layout.
+        if memory.keep_alignment:  # A program's tensors arrive with their own strides, and with no layout.
             layout = "A"
         element, address = dtypes.of(array.dtype), memory.place(array, name)
         strides = contiguous_strides(array.shape, array.itemsize) if layout == "C" else array.strides

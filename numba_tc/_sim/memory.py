@@ -64,7 +64,7 @@ class Allocation:
 
 class GlobalMemory:
     def __init__(self, keep_alignment: bool) -> None:
-        self._keep_alignment = keep_alignment
+        self.keep_alignment = keep_alignment
         self._regions: list[Any] = [None] * _FIRST_ARRAY
         self._placed: dict[int, Allocation] = {}
         self.stores_in_flight: dict[int, Access] = {}
@@ -73,7 +73,7 @@ class GlobalMemory:
     def place(self, array: Vector, name: str) -> int:
         """The address of an array's first element."""
         if id(array) not in self._placed:
-            self._placed[id(array)] = Allocation(array, name, len(self._regions), self._keep_alignment)
+            self._placed[id(array)] = Allocation(array, name, len(self._regions), self.keep_alignment)
             self._regions.append(self._placed[id(array)])
         return self._placed[id(array)].address
 

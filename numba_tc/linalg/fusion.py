@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Hashable, Sequence
+from random import Random
 from typing import Any
 
 from numba_tc._isa import dtypes
@@ -19,6 +19,7 @@ from numba_tc.linalg.bounded import Bounded
 from numba_tc.linalg.epilogue import Function
 
 _SAMPLES = (1, 0, -1, 3, -3, 100, -100, 10**6, -(10**6))
+_SAMPLED_CALLS = 48
 _RECENT_FOR_EACH_CODE = 8
 
 _by_key: Bounded[Hashable, tuple[Fingerprint, Function]] = Bounded(256)
@@ -71,20 +72,22 @@ def _from_samples(function: Callable[..., Any], arguments: Sequence[DType], gpu:
     """Python has no type for a function's result, so join the types that it gives on several numbers."""
     from numba_tc._sim.launch import evaluate
 
+    random = Random(0)
+
     def run() -> Any:
         calls = [
             control.call(
-                function,
-                *(cast(cast(number, dtypes.int64), dtype) for number, dtype in zip(numbers, arguments)),
+                function, *(cast(cast(random.choice(_SAMPLES), dtypes.int64), dtype) for dtype in arguments)
             )
-            for element, extra in itertools.product(_SAMPLES, (1, 0))
-            if (numbers := (element, *[extra] * len(arguments)))
+            for _ in range(_SAMPLED_CALLS)
         ]
         is_tuple = isinstance(calls[0], tuple)
         results = list(zip(*calls)) if is_tuple else [calls]
         if not results or not all(isinstance(value, Value) for values in results for value in values):
             raise UsageError("needs a function that returns a number or a tuple of numbers")
         types = tuple(common_dtype(*values) for values in results)
+        if not arguments[0].is_integer:  # A branch that no sample took may return a float.
+            types = tuple(dtypes.float64 if dtype.kind in ("bool", "int") else dtype for dtype in types)
         return types if is_tuple else types[0]
 
     return evaluate(run, gpu.target)

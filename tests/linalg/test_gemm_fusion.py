@@ -91,6 +91,8 @@ def test_an_epilogue_runs_once_when_k_is_split(bench):
         (np.complex64, {"epilogue": lambda z: z.real**2 + z.imag**2}, np.float32, 9),
         (np.complex128, {"epilogue": abs, "alpha": -1j}, np.float64, 3),
         (np.float16, {"epilogue": lambda x: x > 2}, np.float16, 1),
+        (np.float16, {"epilogue": lambda x: x / 2 if x == 3 else 0}, np.float16, 1.5),
+        (np.float16, {"epilogue": lambda x, shift=0.5: x + shift}, np.float16, 3.5),
         (np.float16, {"alpha": 1j}, np.complex64, 3j),
         (np.float64, {"epilogue": lambda x: x * 0.1}, np.float64, 3 * 0.1),
     ],

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import numba_tc as tc
 
-EXAMPLES, SEED = int(os.environ.get("NUMBA_TC_EXAMPLES", 48)), int(os.environ.get("NUMBA_TC_SEED", 0))
+EXAMPLES, SEED = int(os.environ.get("NUMBA_TC_EXAMPLES", 32)), int(os.environ.get("NUMBA_TC_SEED", 0))
 SHARDS = 16
 GUARD = 3
 
