@@ -8,7 +8,7 @@ from numba_tc._isa import targets
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction, Operand
 from numba_tc._staging.backend import active
-from numba_tc._staging.control import require
+from numba_tc._staging.memory import require_aligned
 from numba_tc._staging.values import Value, cast, constant
 
 
@@ -39,10 +39,7 @@ def _input(instruction: Instruction, name: str, given: Any) -> Any:
             raise UsageError(f"needs {operand.count} registers for {name}, got {given}")
         return tuple([cast(register, operand.dtype) for register in given])
     value = cast(given, operand.dtype)
-    if operand.alignment > 1 and active().checked:
-        excess = value % operand.alignment
-        rule = f"{instruction.name} needs an address aligned to {operand.alignment} bytes"
-        require(excess == 0, rule + ", got one that is {} past that", excess)
+    require_aligned(value, operand.alignment, instruction.name)
     return value
 
 

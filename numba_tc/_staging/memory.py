@@ -53,17 +53,31 @@ def load(
     address: Value, space: Space, dtype: DType, count: int = 1, when: Scalar = True
 ) -> tuple[Value, ...]:
     """`count` elements in one aligned access of at most 16 bytes; zeros in threads where `when` is false."""
-    return control.branch(
-        when,
-        lambda: tuple(Value(dtype, raw) for raw in active().load(address, space, dtype, count)),
-        lambda: (cast(0, dtype),) * count,
-    )
+
+    def read() -> tuple[Value, ...]:
+        _require_aligned_vector(address, dtype, count)
+        return tuple(Value(dtype, raw) for raw in active().load(address, space, dtype, count))
+
+    return control.branch(when, read, lambda: (cast(0, dtype),) * count)
 
 
 def store(address: Value, space: Space, values: Sequence[Value], when: Scalar = True) -> None:
     """Write elements of one dtype in one aligned access of at most 16 bytes."""
     with control.when(when):
+        _require_aligned_vector(address, values[0].dtype, len(values))
         active().store(address, space, values)
+
+
+def _require_aligned_vector(address: Value, dtype: DType, count: int) -> None:
+    if count > 1 and not active().simulated:  # the simulator checks each access itself
+        require_aligned(address, count * dtype.nbytes, f"an access of {count} {dtype} elements")
+
+
+def require_aligned(address: Value, alignment: int, user: str) -> None:
+    if alignment > 1 and active().checked:
+        excess = address % alignment
+        rule = f"{user} needs an address aligned to {alignment} bytes"
+        control.require(excess == 0, rule + ", got one that is {} past that", excess)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ def test_checks_are_compiled_only_on_request(target):
     checked = tc.compile(cuda.jit(copy, debug=True, opt=False), X, X, 0, target=target)
     assert "vprintf" in checked.ptx
     assert any(f"copy, line {LINE}: " in str(failure) for failure in dict(checked.exceptions).values())
+    assert sum("aligned to 16 bytes" in str(failure) for failure in dict(checked.exceptions).values()) == 2
     plain = tc.compile(cuda.jit(copy), X, X, 0, target=target).ptx
     assert not any(word in plain for word in ("vprintf", "trap", "setp"))
 
