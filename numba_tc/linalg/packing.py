@@ -92,7 +92,7 @@ def _patch(source: Tensor, dtype: DType, step: Epilogue) -> pack.Patch:
         run_bytes = lines * size
     alignment = run_alignment(source, axis)
     if not alignment or min(source.strides) < 0 or run_bytes < 4:
-        return pack.Patch(1, length, "strided", False, step)
+        return pack.Patch(1, length, "strided", False, step, dtype)
     return pack.Patch(
-        lines, length, "along" if axis == 2 else "across", alignment >= min(run_bytes, 16), step
+        lines, length, "along" if axis == 2 else "across", alignment >= min(run_bytes, 16), step, dtype
     )

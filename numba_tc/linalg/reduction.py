@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,20 +112,27 @@ class _Position(_Extreme):
         return *super().identity(), cast(np.iinfo(self.index_dtype.numpy).max, self.index_dtype)
 
     def summarise(self, values: Sequence[Value], first: Scalar, offsets: Sequence[int]) -> State:
-        best = pairwise(self.better, values)
+        """Play a tournament, then follow its winner back from the final: two operations for each value."""
+        rounds = [list(values)]
+        while len(last := rounds[-1]) > 1:
+            rounds.append([pairwise(self.better, last[at : at + 2]) for at in range(0, len(last), 2)])
+        (best,) = rounds.pop()
+        came_first: list[Value] = []
 
-        def first_offset(matches: Callable[[Value], Value]) -> Value:
-            found = cast(offsets[-1], dtypes.int32)
-            for value, offset in zip(values[-2::-1], offsets[-2::-1]):
-                found = select(matches(value), offset, found)
-            return found
+        def on_the_way(items: Sequence[Scalar]) -> Scalar:
+            for is_first in reversed(came_first):
+                pairs = [items[at : at + 2] for at in range(0, len(items), 2)]
+                items = [select(is_first, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+            return items[0]
 
-        found = control.branch(
-            best == best if self.dtype.kind == "float" and len(values) > 1 else True,
-            lambda: first_offset(lambda value: value == best),
-            lambda: first_offset(lambda value: value != value),
-        )
-        return best, cast(first, self.index_dtype) + found
+        for players in reversed(rounds):
+            player = on_the_way(players[::2])
+            came_first.append(
+                (player == best) | (player != player) if self.dtype.kind == "float" else player == best
+            )
+        steps = [offsets[1 << level] - offsets[0] for level in reversed(range(len(came_first)))]
+        found = sum((select(is_first, 0, step) for is_first, step in zip(came_first, steps)), offsets[0])
+        return best, cast(cast(first, self.index_dtype) + found, self.index_dtype)
 
     def combine(self, left: State, right: State) -> State:
         (x, i), (y, j) = left, right
@@ -231,7 +238,8 @@ class Reduction(Static):
     ) -> State:
         """The state of the values at indices `first + offsets`, far cheaper than combining them one by one.
 
-        Offsets are constants that increase. Values that are not `inside` take no part, and must come last.
+        Offsets are constants that increase, and each bit of a value's number adds a fixed amount to its
+        offset, as in 0, 1, 8, 9, 16, 17. Values that are not `inside` take no part, and must come last.
         """
         state: list[Value] = []
         for monoid in self._monoids:

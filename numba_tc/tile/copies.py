@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba_tc import cluster, pipeline, tma
 from numba_tc._isa.errors import UsageError
@@ -21,6 +21,15 @@ _IN_FLIGHT = 8
 """How many single elements a thread loads before it stores them."""
 
 Place = tuple[Scalar, Scalar]
+
+
+class _Element(NamedTuple):
+    """The two addresses of an element, and whether each may be used."""
+
+    in_tile: Value
+    is_in_tile: Scalar
+    in_array: Value
+    is_in_array: Scalar
 
 
 @operation(scope="warp")
@@ -74,7 +83,9 @@ def copy_async(
     if barrier is not None or multicast != 1 or eviction is not None:
         raise UsageError(f"takes barrier, multicast and eviction only with a tensor map, got {source}")
     window, threads = Window.at(source, index, tile.shape), teams.threads_of(warps)
-    is_fast = source.dtype is tile.dtype and source.space != "shared"
+    # No array has the dtype tfloat32, so there the promise is one of float32 that is rounded already.
+    has_dtype = source.dtype is tile.dtype or (aligned is True and source.dtype.numpy == tile.dtype.numpy)
+    is_fast = has_dtype and source.space != "shared"
     if is_fast:
         is_fast = window.has_aligned_runs(tile.inner_axis, PIECE_BYTES) & window.starts_inside
     if constant(aligned, "aligned", bool):
@@ -126,41 +137,39 @@ def _piece_address(tile: SharedTile, window: Window, place: Place, beyond: tuple
 
 
 def _each_element(
-    tile: SharedTile,
-    window: Window,
-    thread: Value,
-    threads: Scalar,
-    visit: Callable[[list[tuple[Place, Scalar]]], None],
+    tile: SharedTile, window: Window, thread: Value, threads: Scalar, visit: Callable[[list[_Element]], None]
 ) -> None:
     """Deal out the elements, a few at a time, so that neighbouring threads are neighbours in the array."""
     axis = {"C": 1, "F": 0}.get(window.array.layout, tile.inner_axis)
-    length, count = tile.shape[axis], tile.shape[0] * tile.shape[1]
-    comes_out_even = isinstance(threads, int) and count % (_IN_FLIGHT * threads) == 0
+    lines, length, order = tile.shape[1 - axis], tile.shape[axis], 1 if axis else -1
 
-    def step(first: Value, _: None) -> None:
+    def element(place: Place, beyond: tuple[int, int], is_in_tile: Scalar) -> _Element:
+        is_in_array = window.has(0, place[0] + beyond[0]) & window.has(1, place[1] + beyond[1])
+        address = window.address(*beyond, start=window.address(*place))
+        return _Element(tile.locate(place, beyond), is_in_tile, address, is_in_array)
+
+    def in_any_order(first: Value, _: None) -> None:
         numbers = [first + i * threads + thread for i in range(_IN_FLIGHT)]
-        places = [(number // length, number % length)[:: 1 if axis else -1] for number in numbers]
-        visit([(place, comes_out_even or number < count) for place, number in zip(places, numbers)])
+        visit([element((n // length, n % length)[::order], (0, 0), n < lines * length) for n in numbers])
 
-    for_range(0, count, _IN_FLIGHT * threads, step)
+    def line_by_line(first: Value, _: None) -> None:
+        """Each thread keeps its places in a line, so its addresses differ by little more than constants."""
+        steps = [(line, along) for line in range(_IN_FLIGHT) for along in range(0, length, threads)]
+        visit([element((first, thread)[::order], step[::order], True) for step in steps])
+
+    if isinstance(threads, int) and length in (threads, 2 * threads) and lines % _IN_FLIGHT == 0:
+        for_range(0, lines, _IN_FLIGHT, line_by_line)
+    else:
+        for_range(0, lines * length, _IN_FLIGHT * threads, in_any_order)
 
 
 def _load_elements(tile: SharedTile, window: Window, thread: Value, threads: Scalar) -> None:
     array = window.array
 
-    def load(places: list[tuple[Place, Scalar]]) -> None:
-        values = [
-            memory.load(
-                window.address(row, column),
-                array.space,
-                array.dtype,
-                1,
-                window.has(0, row) & window.has(1, column),
-            )[0]
-            for (row, column), _ in places
-        ]
-        for (place, is_in_tile), value in zip(places, round_all(values, tile.dtype)):
-            memory.store(tile.locate(place), "shared", [value], is_in_tile)
+    def load(elements: list[_Element]) -> None:
+        values = [memory.load(each.in_array, array.space, array.dtype, 1, each.is_in_array)[0] for each in elements]
+        for each, value in zip(elements, round_all(values, tile.dtype)):
+            memory.store(each.in_tile, "shared", [value], each.is_in_tile)
 
     _each_element(tile, window, thread, threads, load)
 
@@ -176,15 +185,10 @@ def copy_out(array: Any, index: Any, tile: SharedTile, warps: Any) -> None:
         is_inside = (place[0] + beyond[0] < window.stops[0]) & (place[1] + beyond[1] < window.stops[1])
         memory.store(_piece_address(tile, window, place, beyond), array.space, values, is_inside)
 
-    def store_elements(places: list[tuple[Place, Scalar]]) -> None:
-        values = [
-            memory.load(tile.locate(place), "shared", tile.dtype, 1, is_in_tile)[0]
-            for place, is_in_tile in places
-        ]
-        for ((row, column), _), value in zip(places, round_all(values, array.dtype)):
-            memory.store(
-                window.address(row, column), array.space, [value], window.has(0, row) & window.has(1, column)
-            )
+    def store_elements(elements: list[_Element]) -> None:
+        values = [memory.load(each.in_tile, "shared", tile.dtype, 1, each.is_in_tile)[0] for each in elements]
+        for each, value in zip(elements, round_all(values, array.dtype)):
+            memory.store(each.in_array, array.space, [value], each.is_in_array)
 
     is_fast = array.dtype is tile.dtype
     if is_fast:

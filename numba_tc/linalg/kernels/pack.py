@@ -39,6 +39,8 @@ class Patch(Static):
     is_aligned: bool
     """Whether each run of the source starts at a multiple of its size."""
     prologue: Epilogue
+    dtype: DType
+    """What elements are rounded to. An array of tfloat32 passes for one of float32."""
 
 
 @operation
@@ -106,17 +108,15 @@ def _load_unaligned(address: Value, dtype: DType, nbytes: int) -> Sequence[Value
     return access.from_words(words[: nbytes // 4], dtype)
 
 
-def _converted(
-    patch: Patch, dtype: DType, source: Array, operands: Any, origin: Position, line: Sequence[Value]
-) -> Any:
+def _converted(patch: Patch, source: Array, operands: Any, origin: Position, line: Sequence[Value]) -> Any:
     """The words of one line of the patch, with zeros past the line's end."""
     batch, number, start = origin
     _, lines, length = source.shape
     positions = [
         (batch, smaller(number, lines - 1), smaller(start + j, length - 1)) for j in range(len(line))
     ]
-    words = access.to_words(patch.prologue.prepare(line, operands, positions, dtype))
-    bits = cast(smaller(length - start, patch.length), int32) * (8 * dtype.nbytes)
+    words = access.to_words(patch.prologue.prepare(line, operands, positions, patch.dtype))
+    bits = cast(smaller(length - start, patch.length), int32) * (8 * patch.dtype.nbytes)
     kept = [cast(smaller(larger(bits - 32 * index, 0), 32), uint64) for index in range(len(words))]
     return [word & cast((1 << count) - 1, uint32) for word, count in zip(words, kept)]
 
@@ -135,9 +135,7 @@ def move_runs(patch: Patch, destination: Array, source: Array, operands: Any, or
     ]
     lines = runs if patch.source == "along" else list(zip(*runs))
     origins = [(batch, first + i, start) for i in range(patch.lines)]
-    converted = [
-        _converted(patch, destination.dtype, source, operands, at, line) for at, line in zip(origins, lines)
-    ]
+    converted = [_converted(patch, source, operands, at, line) for at, line in zip(origins, lines)]
     for at, words in zip(origins, converted):
         with control.when(at[1] < source.shape[1]):
             access.store_words(destination.address(at, "global"), "global", words)
@@ -151,7 +149,7 @@ def move_elements(patch: Patch, destination: Array, source: Array, operands: Any
     def move_line(number: Value, _: None) -> None:
         columns = [smaller(start + j, length - 1) for j in range(patch.length)]
         line = [access.load_element(source, (batch, number, column)) for column in columns]
-        words = _converted(patch, destination.dtype, source, operands, (batch, number, start), line)
+        words = _converted(patch, source, operands, (batch, number, start), line)
         access.store_words(destination.address((batch, number, start), "global"), "global", words)
 
     control.for_range(first, smaller(first + patch.lines, lines), 1, move_line)
