@@ -37,7 +37,8 @@ def allocate_shared(nbytes: int | None, alignment: int) -> Value:
 def shared_alignment(nbytes: int | None) -> int:
     """Enough for any instruction that could use a shared array of this size, or the dynamic one.
 
-    TMA needs 128 bytes for a box of 16 or more. A swizzled matrix needs its pattern's period, which divides its size.
+    TMA needs 128 bytes for a box of 16 or more. A swizzled matrix needs its pattern's period, which
+    divides its size.
     """
     if nbytes is None:
         return 1024
