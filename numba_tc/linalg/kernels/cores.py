@@ -13,7 +13,7 @@ from numba_tc._isa.dtypes import DType
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, select, smaller
+from numba_tc._staging.values import Scalar, Value, cast, select, smaller, special_register
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, Position, thread_index
 from numba_tc.linalg.costs import ceil_div
@@ -122,6 +122,15 @@ def _rows(tiling: Tiling, totals: Held, origin: Position, m: Value, n: Value) ->
         yield totals.values[i * tiling.square : (i + 1) * tiling.square], positions, inside
 
 
+@operation
+def own_tasks(count: Value, gate: tuple[Array, ...]) -> tuple[Scalar, Scalar, Scalar]:
+    """A range of one. Behind a gate, which is usually shut, the grid is small and blocks take many."""
+    first = access.block_index()
+    if not gate:
+        return first, first + 1, 1
+    return first, select(access.is_shut(gate), 0, count), special_register("nctaid.x")
+
+
 @functools.lru_cache(maxsize=256)
 def build(a_side: Side, b_side: Side, epilogue: Epilogue, reduction: Reduction | None) -> Any:
     """A block takes one tile and `share` values of k or, to reduce, all of k and `share` columns."""
@@ -135,10 +144,10 @@ def build(a_side: Side, b_side: Side, epilogue: Epilogue, reduction: Reduction |
     shared_shape = (depth, tile + RUN)  # The padding spreads the depths over the banks.
 
     @operation
-    def locate(a: Array, b: Array, share: Value) -> tuple[Scalar, ...]:
+    def locate(a: Array, b: Array, share: Value, block: Value) -> tuple[Scalar, ...]:
         (batches, m, k), n = a.shape, b.shape[1]
         width = share if reduction else tile
-        block, down, across = access.block_index(), ceil_div(m, tile), ceil_div(select(n > 0, n, 1), width)
+        down, across = ceil_div(m, tile), ceil_div(select(n > 0, n, 1), width)
         row, column, rest = block // across % down * tile, block % across * width, block // across // down
         part = block % across if reduction else rest // batches
         k_start, k_stop = (
@@ -177,35 +186,37 @@ def build(a_side: Side, b_side: Side, epilogue: Epilogue, reduction: Reduction |
             )
 
     @tc.jit(launch_bounds=tiling.threads, cache=True)
-    def cores(a, b, a_operands, b_operands, operands, outputs, share, gate):  # type: ignore[no-untyped-def]
+    def cores(a, b, a_operands, b_operands, operands, outputs, share, tasks, gate):  # type: ignore[no-untyped-def]
         a_shared = cuda.shared.array(shared_shape, accumulator, alignment=16)
         b_shared = cuda.shared.array(shared_shape, accumulator, alignment=16)
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
-        if access.is_shut(gate):
-            return
-        part, batch, row, first_column, last_column, k_start, k_stop = locate(a, b, np.int64(share))
-        # The partial products of a split K follow one another along the batch axis.
-        output_batch = batch if reduces else part * a.shape[0] + batch
-        states = start()
-        for column in range(first_column, last_column, tile):
-            totals = zeros(tiling)
-            x = a_side.fetch(a, batch, row, k_start, k_stop)
-            y = b_side.fetch(b, batch, column, k_start, k_stop)
-            for chain in range(k_start, k_stop, CHAIN):
-                sums = zeros(tiling)
-                for k in range(chain, min(chain + CHAIN, k_stop), depth):
-                    cuda.syncthreads()
-                    a_side.stage(a_shared, x, a, a_operands, (batch, row, k), k_stop)
-                    b_side.stage(b_shared, y, b, b_operands, (batch, column, k), k_stop)
-                    cuda.syncthreads()
-                    x = a_side.fetch(a, batch, row, k + depth, k_stop)
-                    y = b_side.fetch(b, batch, column, k + depth, k_stop)
-                    sums = multiply(tiling, a_shared, b_shared, sums)
-                totals = totals + sums
-            states = consume(
-                states, totals, (output_batch, row, column), a.shape[1], b.shape[1], operands, outputs
+        first, stop, step = own_tasks(np.int64(tasks), gate)
+        for number in range(first, stop, step):
+            part, batch, row, first_column, last_column, k_start, k_stop = locate(
+                a, b, np.int64(share), number
             )
-        conclude(states, outputs, part, batch, row, a.shape[1])
+            # The partial products of a split K follow one another along the batch axis.
+            output_batch = batch if reduces else part * a.shape[0] + batch
+            states = start()
+            for column in range(first_column, last_column, tile):
+                totals = zeros(tiling)
+                x = a_side.fetch(a, batch, row, k_start, k_stop)
+                y = b_side.fetch(b, batch, column, k_start, k_stop)
+                for chain in range(k_start, k_stop, CHAIN):
+                    sums = zeros(tiling)
+                    for k in range(chain, min(chain + CHAIN, k_stop), depth):
+                        cuda.syncthreads()
+                        a_side.stage(a_shared, x, a, a_operands, (batch, row, k), k_stop)
+                        b_side.stage(b_shared, y, b, b_operands, (batch, column, k), k_stop)
+                        cuda.syncthreads()
+                        x = a_side.fetch(a, batch, row, k + depth, k_stop)
+                        y = b_side.fetch(b, batch, column, k + depth, k_stop)
+                        sums = multiply(tiling, a_shared, b_shared, sums)
+                    totals = totals + sums
+                states = consume(
+                    states, totals, (output_batch, row, column), a.shape[1], b.shape[1], operands, outputs
+                )
+            conclude(states, outputs, part, batch, row, a.shape[1])
 
     return cores

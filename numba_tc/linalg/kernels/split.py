@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 import numba_tc as tc
@@ -58,7 +59,7 @@ class Cut(Static):
             yield line + RUN, k + RUN, real
 
     def write(self, array: Array, task: Task, runs: Runs, k: Value) -> None:
-        reader = self.reader
+        reader, array = self.reader, sweep.with_contiguous_rows(array)
         lines = cast(reader.oriented(*array.shape[1:])[0], int32)
         for index, run in enumerate(runs):
             line_step, k_step = reader.oriented(index, 0)
@@ -126,9 +127,8 @@ def _cut_fast(cut: Cut, source: Source, array: Array, findings: Findings, number
 
     start = (cast(0, uint32),) * len(maxima), cast(False, boolean)
     weights, has_lossy = reader.sweep(source, task, visit, start, is_backward=True)
-    weights = [
-        select(maximum == 0, 0, weight) for maximum, weight in zip(maxima, weights)
-    ]  # Zeros are exact.
+    # A line of zeros has exact products, whatever it meets.
+    weights = tuple(select(maximum == 0, 0, weight) for maximum, weight in zip(maxima, weights))
     return (
         reader.totals(source, task, weights, operator.add),
         sweep.across_lanes(cast(has_lossy, uint32), operator.or_),
@@ -187,10 +187,12 @@ def build_fast(a: Cut, b: Cut) -> Any:
         number, count, _ = sweep.tasks(sources)
         if number < count and survey.may_be_fast(findings, limits):
             factor, weights, has_lossy = cut_fast(a, b, sources, arrays, findings, number)
-            heaviest = 0
+            heaviest = np.uint32(0)
             for line, weight in weights:
                 if weight:  # The last warp to add to a line's weight sees the whole of it.
-                    heaviest = max(heaviest, cuda.atomic.add(findings.weights, line, weight) + weight)
+                    heaviest = max(
+                        heaviest, np.uint32(cuda.atomic.add(findings.weights, line, weight) + weight)
+                    )
             in_warp = heaviest_in_warp(heaviest)
             if warp.lane() == 0:
                 cuda.atomic.max(findings.facts, (factor, HEAVIEST), in_warp)

@@ -14,6 +14,7 @@ from numba_tc import warp
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType, int32
 from numba_tc._staging import control
+from numba_tc._staging.memory import Array, to_pointer
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static
 from numba_tc._staging.values import Scalar, Value, cast, select, smaller, special_register, split
@@ -62,8 +63,10 @@ class Reader(Static):
     """The type that the prologue's results are rounded to."""
     prologue: Epilogue
     is_k_contiguous: bool
+    is_contiguous: bool
+    """Whether its rows are."""
     is_aligned: bool
-    """Whether rows are contiguous, and aligned for loads of whole runs."""
+    """Whether they are, and suit loads of whole runs."""
 
     @property
     def runs(self) -> int:
@@ -115,21 +118,26 @@ class Reader(Static):
 
     def _read(self, source: Source, matrix: Value, row: Value, column: Value) -> Runs:
         """Elements after the prologue, and zeros past the edges."""
-        array = source.matrices
+        array = with_contiguous_rows(source.matrices) if self.is_contiguous else source.matrices
         rows, columns = (cast(size, int32) for size in array.shape[1:])
-        places = [(row + down, column + across) for down in range(self.runs) for across in range(RUN)]
+        own = array.replaced(data=to_pointer(array.address((matrix, row, column), "global"), "global"))
+        offsets = [(0, down, across) for down in range(self.runs) for across in range(RUN)]
+        places = [(row + down, column + across) for _, down, across in offsets]
 
         def whole() -> tuple[Value, ...]:
-            starts = [array.address((matrix, *place), "global") for place in places[::RUN]]
+            starts = [own.address(offset, "global") for offset in offsets[::RUN]]
             elements = [x for start in starts for x in access.load_run(start, "global", array.dtype, RUN)]
             positions = [(matrix, *place) for place in places]
             return self.prologue.prepare(elements, source.operands, positions, self.dtype)
 
         def clipped() -> tuple[Value, ...]:
             positions = [(matrix, smaller(i, rows - 1), smaller(j, columns - 1)) for i, j in places]
-            elements = [access.load_element(array, position) for position in positions]
+            inside = [(i < rows) & (j < columns) for i, j in places]
+            elements = [access.load_element(own, offset, ok) for offset, ok in zip(offsets, inside)]
             values = self.prologue.prepare(elements, source.operands, positions, self.dtype)
-            return tuple(select((i < rows) & (j < columns), x, 0) for (i, j), x in zip(places, values))
+            if self.prologue.is_identity:
+                return values
+            return tuple(select(ok, x, 0) for ok, x in zip(inside, values))
 
         is_whole = self.is_aligned and (row + self.runs <= rows) & (column + RUN <= columns)
         parts = [split(x, dtypes.part_of(self.dtype)) for x in control.branch(is_whole, whole, clipped)]
@@ -158,6 +166,11 @@ class Reader(Static):
             is_inside = task.line + own < self.line_count(source)
             pairs.append((self.line_index(source, task, own), select(is_inside, total, 0)))
         return tuple(pairs)
+
+
+def with_contiguous_rows(array: Array) -> Array:
+    """Tells the compiler so, and the addresses along a row then take no registers."""
+    return array.replaced(strides=(*array.strides[:2], array.dtype.nbytes))
 
 
 def across_lanes(

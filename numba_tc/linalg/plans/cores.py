@@ -56,7 +56,7 @@ class Cores:
                 self._launch(program, part, part.results)
 
     def _launch(self, program: Program, problem: Problem, outputs: tuple[object, ...]) -> None:
-        square, depth, _, _ = _TILES[self.tile]
+        square, depth, resident, _ = _TILES[self.tile]
         tiling = cores.Tiling(self.tile, square, depth, problem.accumulator)
         a, b = (
             _after_a_pass(program, factor) if self._packs(factor, other) and not problem.gate else factor
@@ -71,7 +71,7 @@ class Cores:
             )
             for item in (a, b)
         ]
-        kernel = cores.build(*sides, problem.epilogue, problem.reduction)
+        kernel, tasks = cores.build(*sides, problem.epilogue, problem.reduction), self._blocks(problem)
         arguments = (
             a.tensor,
             b.tensor,
@@ -80,9 +80,11 @@ class Cores:
             problem.operands,
             outputs,
             self._share(problem),
+            tasks,
             problem.gate,
         )
-        program.launch(kernel, self._blocks(problem), tiling.threads, *arguments, overlap=True)
+        blocks = min(tasks, resident * program.gpu.multiprocessors) if problem.gate else tasks
+        program.launch(kernel, blocks, tiling.threads, *arguments, overlap=True)
 
     def _packs(self, factor: Factor, other_size: int) -> bool:
         """Whether the prologue gets a pass of its own: inline, it runs again for each tile that it meets."""

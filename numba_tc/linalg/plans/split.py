@@ -29,13 +29,16 @@ from numba_tc.linalg.epilogue import Epilogue, Kind, Operand
 from numba_tc.linalg.kernels import split, survey, sweep
 from numba_tc.linalg.planning import Config
 from numba_tc.linalg.plans import cores, hopper, mma
+from numba_tc.linalg.portions import portions
 from numba_tc.linalg.problem import Factor, Problem, Splitting, fast_axis
 
 _PIECES = {dtypes.float16: 2, dtypes.bfloat16: 3}
 _WIDE_DEPTH = 32
 _PADDED_K = 64
 _LARGEST_K = 2**26  # Weights are uint32.
-_WORKSPACE_BYTES_PER_MULTIPROCESSOR = 64 << 20
+_WORKSPACE_BYTES_PER_MULTIPROCESSOR = 16 << 20
+_MOST_EXCESS = 2
+"""How many times that much workspace a problem may take if it cannot be cut any smaller."""
 _WARPS_PER_MULTIPROCESSOR = 32
 _OFFERED = 3
 
@@ -47,7 +50,7 @@ class Unscaling(Epilogue):
     @classmethod
     def before(cls, epilogue: Epilogue) -> Unscaling:
         roots = Operand(Kind.ROW, dtypes.float32), Operand(Kind.COLUMN, dtypes.float32)
-        return cls(**vars(epilogue) | {"operands": (*roots, *epilogue.operands)})
+        return replace(cls(**vars(epilogue)), operands=(*roots, *epilogue.operands))
 
     @property
     def is_identity(self) -> bool:
@@ -57,7 +60,7 @@ class Unscaling(Epilogue):
         # Both steps go the same way, so neither leaves float32's range unless the result does.
         root = cast(operands[0], dtypes.float32) * cast(operands[1], dtypes.float32)
         unscaled = join([part * root * root for part in parts_of(product, dtypes.float32)], product.dtype)
-        return Epilogue(**vars(self) | {"operands": self.operands[2:]}).apply(unscaled, operands[2:])
+        return Epilogue.apply(replace(self, operands=self.operands[2:]), unscaled, operands[2:])
 
 
 @dataclass(frozen=True)
@@ -83,10 +86,9 @@ class _Side:
     @property
     def reader(self) -> sweep.Reader:
         factor = self._in_memory
-        is_aligned = packing.run_alignment(factor.distinct, 2) >= min(
-            sweep.RUN * factor.tensor.dtype.nbytes, 16
-        )
-        return sweep.Reader(factor.dtype, factor.step, self.is_k_contiguous, is_aligned)
+        alignment = packing.run_alignment(factor.distinct, 2)
+        is_aligned = alignment >= min(sweep.RUN * factor.tensor.dtype.nbytes, 16)
+        return sweep.Reader(factor.dtype, factor.step, self.is_k_contiguous, alignment > 0, is_aligned)
 
     @property
     def lines(self) -> int:
@@ -201,7 +203,7 @@ def _ranked(kernel: ModuleType, problem: Problem, gpu: Gpu) -> list[Any]:
     return sorted(kernel.candidates(problem, gpu), key=lambda config: config.cost(problem, gpu))
 
 
-def _first_way(problem: Problem, gpu: Gpu, depth: int) -> _Way:
+def _first_way(problem: Problem, gpu: Gpu, depth: int = _PADDED_K) -> _Way:
     if problem.accumulator is dtypes.complex128:
         dtype = dtypes.float64
     else:
@@ -211,6 +213,15 @@ def _first_way(problem: Problem, gpu: Gpu, depth: int) -> _Way:
 
 def _all_ways(first: _Way) -> list[_Way]:
     return [first, replace(first, dtype=dtypes.bfloat16, depth=_WIDE_DEPTH)] if first.pieces > 1 else [first]
+
+
+def _workspace_bytes(problem: Problem, gpu: Gpu) -> int:
+    return sum(_all_ways(_first_way(problem, gpu))[-1].nbytes)
+
+
+def _portions(problem: Problem, gpu: Gpu) -> list[Problem]:
+    budget_bytes = _WORKSPACE_BYTES_PER_MULTIPROCESSOR * gpu.multiprocessors
+    return portions(problem.along_rows(), lambda portion: _workspace_bytes(portion, gpu), budget_bytes)
 
 
 @dataclass(frozen=True)
@@ -225,16 +236,22 @@ class Split:
         return self.inner.parts  # type: ignore[attr-defined]
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
-        way = _first_way(problem, gpu, self.depth)
+        largest, *others = _portions(problem, gpu)
+        way = _first_way(largest, gpu, self.depth)
         reads, launches = (2, 5 + 2 * (self.parts > 1)) if way.pieces > 1 else (1, 1)
-        nbytes = reads * costs.distinct_bytes((problem.a, problem.b)) + sum(way.nbytes)
+        nbytes = reads * costs.distinct_bytes((largest.a, largest.b)) + sum(way.nbytes)
         passes = launches * costs.LAUNCH_SECONDS + costs.memory_seconds(nbytes, gpu) / 0.9
-        return passes + self.inner.cost(way.sketch(), gpu)
+        return (1 + len(others)) * (passes + self.inner.cost(way.sketch(), gpu))
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
-        way = _first_way(problem, gpu, self.depth)
-        a, b = way.sides
-        sources, spaces = (a.source(0, gpu), b.source(a.lines, gpu)), _spaces(program, _all_ways(way))
+        ways = [_first_way(portion, gpu, self.depth) for portion in _portions(problem, gpu)]
+        spaces = _spaces(program, [way for first in ways for way in _all_ways(first)])
+        for way in ways:
+            self._record_portion(way, spaces, program)
+
+    def _record_portion(self, way: _Way, spaces: Sequence[Tensor], program: Program) -> None:
+        (a, b), gpu = way.sides, way.gpu
+        sources = a.source(0, gpu), b.source(a.lines, gpu)
         blocks = ceil_div(sum(int(source.tasks) for source in sources), sweep.WARPS)
 
         def launch(kernel: Any, grid: int, *arguments: Any) -> None:
@@ -254,9 +271,10 @@ class Split:
         launch(split.build_wide(*wide.cuts), min(blocks, resident), wide.arrays(spaces), findings, limits)
         products = fast_product, wide_product, way.problem
         for index, configs in enumerate(([self.inner], wide_configs, _ranked(cores, way.problem, gpu))):
-            if configs:
+            if configs:  # Parts take one more launch, even behind a shut gate.
+                config = min(configs, key=lambda config: self.parts == 1 < config.parts)
                 gate = (findings.gates[index : index + 1],)
-                configs[0].record(replace(products[index], gate=gate), gpu, program)
+                config.record(replace(products[index], gate=gate), gpu, program)
 
 
 def _findings(program: Program, lines: int) -> survey.Findings:
@@ -279,10 +297,11 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Split]:
         problem.a_dtype is dtypes.float32 and not problem.rounds_to_tf32
     )
     suits = problem.a_dtype is dtypes.complex128 or (is_single and problem.precision != "ieee")
-    way = _first_way(problem, gpu, 64)
     if not suits or problem.k > _LARGEST_K:
         return
-    if sum(_all_ways(way)[-1].nbytes) > _WORKSPACE_BYTES_PER_MULTIPROCESSOR * gpu.multiprocessors:
+    way = _first_way(_portions(problem, gpu)[0], gpu)
+    most_bytes = _MOST_EXCESS * _WORKSPACE_BYTES_PER_MULTIPROCESSOR * gpu.multiprocessors
+    if _workspace_bytes(way.problem, gpu) > most_bytes:
         return
     for depth in (32, 64) if way.kernel is hopper and way.pieces > 1 else (64,):
         ranked = _ranked(way.kernel, replace(way, depth=depth).sketch(), gpu)
