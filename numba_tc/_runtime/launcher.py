@@ -69,6 +69,8 @@ class Function:
         threads = math.prod(geometry.block)
         if self.binary.threads not in (None, threads):
             raise ValueError(f"{self.label} needs blocks of {self.binary.threads} threads, got {threads}")
+        if self.binary.threads not in (None, geometry.block[0]):
+            raise ValueError(f"{self.label} needs its {threads} threads along x, got {geometry.block}")
         if threads > self._most_threads:
             raise ValueError(
                 f"{self.label} can have {self._most_threads} threads in a block, given its registers and "

@@ -116,10 +116,9 @@ class Launch:
 
     def declare(self, name: str, value: Any) -> None:
         if name == "threads":
-            if value[0] != len(self.thread_indices):
-                raise UsageError(
-                    f"needs a block of {value[0]} threads, got one of {len(self.thread_indices)}"
-                )
+            if tuple(self.block) != (value[0], 1, 1):
+                given = "×".join(map(str, self.block)).removesuffix("×1").removesuffix("×1")
+                raise UsageError(f"needs a block of {value[0]} threads, got one of {given}")
             return
         sizes = _sizes(value, "cluster", (_LARGEST_CLUSTER,) * 3)
         if sizes == self.cluster:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from numba_tc._isa.tensor_map import inner_axis_of
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.tensor_map import TensorMap
 from numba_tc._staging.tensor_map import StagedTensorMap
-from numba_tc.tile.shared_tiles import PIECE_BYTES, SharedTile, panel_width
+from numba_tc.tile.shared_tiles import PIECE_BYTES, SharedTile, as_shape, panel_width
 
 _MOST_LINES = 256
 
@@ -36,7 +37,7 @@ def box(
             extents = lines // cuts, width // nbytes
             return extents if order == "row" else extents[::-1], None if width == PIECE_BYTES else width
     raise UsageError(
-        f"needs a tile whose lines have a multiple of 16 bytes, and a multiple of {8 * blocks} of them; got {shape}"
+        f"needs lines of a multiple of 16 bytes, and a multiple of {8 * blocks} of them; got {shape}"
     )
 
 
@@ -51,11 +52,13 @@ def tensor_map(array: Any, shape: Sequence[int], blocks: int = 1, **options: Any
     """
     view = view_of(array)
     inner_axis = inner_axis_of(view.shape, view.strides, view.dtype) - len(view.shape)
-    if len(view.shape) < 2 or len(shape) != 2 or inner_axis < -2:
+    if len(view.shape) < 2 or inner_axis < -2:
         raise UsageError(
-            f"needs a 2-d shape, and unit stride along one of the last two axes; got {shape} and strides {view.strides}"
+            f"needs matrices with unit stride along one of the last two axes, got strides {view.strides}"
         )
-    extents, swizzle = box(shape, view.dtype, "row" if inner_axis == -1 else "col", blocks)
+    extents, swizzle = box(
+        as_shape(tuple(map(operator.index, shape))), view.dtype, "row" if inner_axis == -1 else "col", blocks
+    )
     return tma.tensor_map(array, (1,) * (len(view.shape) - 2) + extents, swizzle=swizzle, **options)
 
 
@@ -75,7 +78,7 @@ def corners(tile: SharedTile, tensor_map: StagedTensorMap, blocks: int = 1) -> l
     if not suits or len(starts) % blocks:
         shared = f", blocks={blocks}" * (blocks > 1)
         raise UsageError(
-            f"cannot fill {tile} from {tensor_map}; make the map with tile.tensor_map(array, {tile.shape}{shared}) "
-            "from an array of the tile's dtype and order"
+            f"cannot fill {tile} from {tensor_map}; make the map with "
+            f"tile.tensor_map(array, {tile.shape}{shared}) from an array of the tile's dtype and order"
         )
     return [tile.along_lines((line, place)) for place, line in starts]

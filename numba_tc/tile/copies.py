@@ -143,9 +143,9 @@ def _each_element(
     axis = {"C": 1, "F": 0}.get(window.array.layout, tile.inner_axis)
     lines, length, order = tile.shape[1 - axis], tile.shape[axis], 1 if axis else -1
 
-    def element(place: Place, beyond: tuple[int, int], is_in_tile: Scalar) -> _Element:
+    def element(place: Any, beyond: Any, is_in_tile: Scalar) -> _Element:
         is_in_array = window.has(0, place[0] + beyond[0]) & window.has(1, place[1] + beyond[1])
-        address = window.address(*beyond, start=window.address(*place))
+        address = window.address(beyond[0], beyond[1], start=window.address(*place))
         return _Element(tile.locate(place, beyond), is_in_tile, address, is_in_array)
 
     def in_any_order(first: Value, _: None) -> None:
@@ -167,7 +167,9 @@ def _load_elements(tile: SharedTile, window: Window, thread: Value, threads: Sca
     array = window.array
 
     def load(elements: list[_Element]) -> None:
-        values = [memory.load(each.in_array, array.space, array.dtype, 1, each.is_in_array)[0] for each in elements]
+        values = [
+            memory.load(each.in_array, array.space, array.dtype, 1, each.is_in_array)[0] for each in elements
+        ]
         for each, value in zip(elements, round_all(values, tile.dtype)):
             memory.store(each.in_tile, "shared", [value], each.is_in_tile)
 

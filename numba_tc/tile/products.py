@@ -14,7 +14,7 @@ from numba_tc._staging.backend import active
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Struct
-from numba_tc._staging.values import Scalar, Value, cast, constant, select
+from numba_tc._staging.values import Scalar, Value, cast, constant, select, special_register
 from numba_tc._warpgroup import tie
 from numba_tc.tile.register_tiles import RegisterTile, as_register_tile
 from numba_tc.tile.shared_tiles import as_shared_tile
@@ -35,6 +35,11 @@ class InFlightTile(Struct):
     def unified(self, other: Any) -> InFlightTile | None:
         return self if repr(other) == repr(self._tile) else None
 
+    def adopted(self, other: Any) -> InFlightTile:
+        # Left free, a loop's first zeros are set after the fence, and ptxas then serialises every product.
+        tile = _accumulator(other)
+        return self.replaced(_tile=tile.replaced(registers=tie(tile.registers)))
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise UsageError(f"cannot read {self}")
 
@@ -52,7 +57,7 @@ def _accumulator(item: Any) -> RegisterTile:
 
 def _pairs(a: Any, b: Any, acc: RegisterTile) -> list[Pair]:
     lefts, rights = (side if isinstance(side, tuple) else (side,) for side in (a, b))
-    if len(lefts) != len(rights):
+    if not lefts or len(lefts) != len(rights):
         raise UsageError(f"needs as many tiles for a as for b, got {len(lefts)} and {len(rights)}")
     for left, right in zip(lefts, rights):
         if not isinstance(left, RegisterTile):
@@ -110,11 +115,8 @@ def _start_wgmma(
                     patch.width, a.dtype, b.dtype, acc.dtype, isinstance(a, RegisterTile)
                 )
                 if isinstance(a, RegisterTile):
-                    left = {
-                        "a": tie(
-                            a_operand(a, wgmma.fragment("a", record.shape, a.dtype), patch.top, k).registers
-                        )
-                    }
+                    fragment = a_operand(a, wgmma.fragment("a", record.shape, a.dtype), patch.top, k)
+                    left: dict[str, Any] = {"a": tie(fragment.registers)}
                 else:
                     described = a.descriptor(
                         "a", (row // 64 * 64 if acc.grid[0] > 4 else 0, 0), (patch.top, k)
@@ -148,11 +150,15 @@ def _promoted_wgmma(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
         b.inner_axis == 0 or width // 2 * b.dtype.nbytes % b.width == 0 for _, b in pairs
     )
     sums = _patches(acc, 2 if can_halve and len(acc.registers) + width // 2 > _REGISTERS_FOR_SUMS else 1)
+    partial = (cast(0, acc.dtype),) * (len(acc.registers) // len(sums))
+    accumulate: Scalar = False
     for patch, totals in sums.items():
-        unset = (cast(0, acc.dtype),) * len(totals)
-        partial = _start_wgmma(pairs, acc, {patch: unset}, accumulate=False)[patch]
+        partial = _start_wgmma(pairs, acc, {patch: partial}, accumulate)[patch]
         wgmma.wait_prior(0)
-        sums[patch] = tie([total + term for total, term in zip(totals, tie(partial))])
+        partial = tie(partial)
+        sums[patch] = tie([total + term for total, term in zip(totals, partial)])
+        # False, but ptxas cannot tell. It would start the next patch early in other registers, and spill.
+        accumulate = special_register("nctaid.x") == 0
     return _joined(acc, sums)
 
 
@@ -195,12 +201,11 @@ def matmul_async(a: Any, b: Any, acc: Any, accumulate: Scalar = True) -> InFligh
     tile = _accumulator(acc)
     pairs = _pairs(a, b, tile)
     if not _suits_wgmma(pairs, tile):
-        return InFlightTile(
-            multiply_in_warps(
-                pairs, tile.holding([select(accumulate, x, cast(0, x.dtype)) for x in tile.elements])
-            ),
-            False,
-        )
+        tile = wait(acc)  # which an earlier wgmma may still be writing
+        kept = tile.holding([select(accumulate, x, cast(0, x.dtype)) for x in tile.elements])
+        if active().target.has(wgmma_isa.TARGETS) and tile.warps.count % 4 == 0:
+            wgmma.commit()  # an empty group, so that `prior` counts every product
+        return InFlightTile(multiply_in_warps(pairs, kept), False)
     if isinstance(acc, RegisterTile):
         tile = tile.replaced(registers=tie(tile.registers))
     return InFlightTile(_joined(tile, _start_wgmma(pairs, tile, _patches(tile), accumulate)))

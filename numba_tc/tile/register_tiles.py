@@ -89,9 +89,9 @@ class RegisterTile(Elementwise):
     def origin(self) -> tuple[Scalar, Scalar]:
         """The row and column of this thread's first element."""
         row, column = self.warp_origin
-        return row + lane() // 4 if self.shape[0] > 1 else 0, column + lane() % 4 * 2 if self.shape[
-            1
-        ] > 1 else 0
+        row = row + lane() // 4 if self.shape[0] > 1 else 0
+        column = column + lane() % 4 * 2 if self.shape[1] > 1 else 0
+        return row, column
 
     @property
     def is_first_holder(self) -> Scalar:
@@ -130,25 +130,25 @@ class RegisterTile(Elementwise):
 
     @operation(scope="warp")
     def sum(self, axis: int) -> RegisterTile:
-        """The sums along an axis, which keeps a length of 1. Narrow floats are summed, and come, in float32."""
-        wide = (
-            dtypes.float32
-            if self.dtype.is_narrow_float
-            else dtypes.int32
-            if self.dtype.bits < 32
-            else self.dtype
-        )
-        return self.astype(wide)._reduced(operator.add, axis)
+        """The sums along an axis, which keeps a length of 1. Narrow types are summed in float32 or int32."""
+        if self.dtype.is_narrow_float:
+            return self.astype(dtypes.float32).sum(axis)
+        return (self.astype(dtypes.int32) if self.dtype.bits < 32 else self)._reduced(operator.add, axis)
 
     @operation(scope="warp")
     def max(self, axis: int) -> RegisterTile:
         """The largest elements along an axis, which keeps a length of 1. NaN wins, as in NumPy."""
-        return self._reduced(functools.partial(extreme, is_largest=True), axis)
+        return self._extreme(axis, is_largest=True)
 
     @operation(scope="warp")
     def min(self, axis: int) -> RegisterTile:
         """The least elements along an axis, which keeps a length of 1. NaN wins, as in NumPy."""
-        return self._reduced(functools.partial(extreme, is_largest=False), axis)
+        return self._extreme(axis, is_largest=False)
+
+    def _extreme(self, axis: int, is_largest: bool) -> RegisterTile:
+        if self.dtype.kind == "complex":
+            raise UsageError(f"needs elements that have an order, got {self}")
+        return self._reduced(functools.partial(extreme, is_largest=is_largest), axis)
 
     def _reduced(self, combine: Callable[[Value, Value], Value], axis: int) -> RegisterTile:
         if constant(axis, "axis") not in (-2, -1, 0, 1):
@@ -196,13 +196,10 @@ class RegisterTile(Elementwise):
         return 4 * (row * across + column)
 
     @operation
-    def fragment(self, row: int, column: int) -> Fragment:
-        """One of this warp's 16×8 blocks, counted from 0, as an accumulator of `mma.sync`."""
+    def fragment(self, row: int, column: int, k: int = 16) -> Fragment:
+        """One of this warp's 16×8 blocks, counted from 0, as the accumulator of a 16×8×`k` `mma.sync`."""
         start = self._block_start(row, column)
-        depth = {dtypes.int32: 32, dtypes.float64: 8}.get(self.dtype, 16)
-        return mma.fragment("accumulator", (*BLOCK, depth), self.dtype).holding(
-            self.elements[start : start + 4]
-        )
+        return mma.fragment("accumulator", (*BLOCK, k), self.dtype).holding(self.elements[start : start + 4])
 
     @operation
     def with_fragment(self, row: int, column: int, fragment: Fragment) -> RegisterTile:
@@ -250,9 +247,9 @@ def arrangement(shape: Any, warps: Any) -> RegisterTile:
     if grid is None:
         offers = " or ".join(map(str, list(dict.fromkeys(map(nearest, grids)))[:3]))
         raise UsageError(f"cannot deal {shape} to {team} in blocks of 16×8; {offers} would suit")
-    if len(_offsets(shape, grid)) > 256:
+    if (count := len(_offsets(shape, grid))) > 256:
         raise UsageError(
-            f"cannot hold {shape} in the registers of {team}: a thread would have {len(_offsets(shape, grid))} "
+            f"cannot hold {shape} in the registers of {team}: a thread would have {count} "
             "elements, and 128 is the most that is fast; take more warps or a smaller shape"
         )
     return RegisterTile((), shape, dtypes.float32, team.replaced(grid=grid))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from numba_tc import cluster, mbarrier, warp
 from numba_tc._isa import dtypes
+from numba_tc._isa.errors import UsageError
 from numba_tc._staging.barriers import Barriers
 from numba_tc._staging.control import when
 from numba_tc._staging.operation import operation
@@ -89,11 +90,13 @@ def ring(stages: int, warps: int, blocks: int = 1) -> Ring:
     Example:
         `loading = using = tile.ring(4, warps=8)`
     """
+    if min(constant(stages, "stages"), constant(warps, "warps"), constant(blocks, "blocks")) < 1:
+        raise UsageError(f"needs at least one stage, warp and block; got {stages}, {warps} and {blocks}")
     full, empty = mbarrier.shared(stages), mbarrier.shared(stages)
     with when(teams.threads_of(None)[0] == 0):
         for stage in range(stages):
             mbarrier.init(full[stage], 1)
-            mbarrier.init(empty[stage], constant(warps, "warps") * constant(blocks, "blocks"))
+            mbarrier.init(empty[stage], warps * blocks)
         mbarrier.fence_init()
     if blocks > 1:
         cluster.arrive(relaxed=True)

@@ -43,7 +43,9 @@ def panel_width(line_bytes: int) -> int:
 def as_shape(shape: Any) -> tuple[int, int]:
     if not (isinstance(shape, tuple) and len(shape) == 2):
         raise UsageError(f"needs a shape of (rows, columns), got {shape}")
-    return constant(shape[0], "shape"), constant(shape[1], "shape")
+    if min(constant(size, "shape") for size in shape) < 1:
+        raise UsageError(f"needs a shape of at least one row and one column, got {shape}")
+    return shape
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -86,6 +88,11 @@ class SharedTile(Struct):
         """The transpose, in the same memory."""
         return self.replaced(shape=self.shape[::-1], inner_axis=1 - self.inner_axis)
 
+    @property
+    def piece_shape(self) -> tuple[int, int]:
+        """The shape of 16 contiguous bytes."""
+        return self.along_lines((1, PIECE_BYTES // self.dtype.nbytes))
+
     def along_lines(self, pair: Sequence[Any]) -> tuple[Any, Any]:
         """(row, column) as (line, place in the line), or back."""
         return pair[1 - self.inner_axis], pair[self.inner_axis]
@@ -113,11 +120,11 @@ class SharedTile(Struct):
             ("row", "column"), index, extent, self.shape, multiples
         ):
             if active().checked or isinstance(start, int):
-                rule = f"needs a {name} from 0 to {size - needed}" + f" in steps of {multiple}" * (
-                    multiple > 1
-                )
+                steps = f" in steps of {multiple}" if multiple > 1 else ""
                 is_valid = (start >= 0) & (start <= size - needed) & (start % multiple == 0)
-                require(is_valid, f"{rule} in {self}, got {{}}", start)
+                require(
+                    is_valid, f"needs a {name} from 0 to {size - needed}{steps} in {self}, got {{}}", start
+                )
         return index
 
     @operation
@@ -201,19 +208,23 @@ class SharedTile(Struct):
         kind = as_fragment_type(fragment_type, "mma")
         if kind.role == "accumulator" or kind.dtype is not self.dtype or kind.sparse:
             raise UsageError(f'needs a dense "a" or "b" fragment of {self.dtype}, got {kind}')
+        if constant(count, "count") < 1:
+            raise UsageError(f"needs a count of at least 1, got {count}")
         axis = int(kind.role == "b")
         step = kind.matrix_shape[axis] if step is None else constant(step, "step")
-        shifts = [(0, i * step) if axis else (i * step, 0) for i in range(constant(count, "count"))]
+        if step < 0 or step % self.piece_shape[axis]:
+            raise UsageError(
+                f"needs a step of 0 or more, in multiples of {self.piece_shape[axis]}; got {step}"
+            )
+        shifts = [(0, i * step) if axis else (i * step, 0) for i in range(count)]
         extent = shifts[-1][0] + kind.matrix_shape[0], shifts[-1][1] + kind.matrix_shape[1]
-        index = self.inside(index, extent, self.along_lines((1, PIECE_BYTES // self.dtype.nbytes)))
+        index = self.inside(index, extent, self.piece_shape)
         return self.load_fragments(kind, index, shifts)
 
     def load_fragments(self, kind: FragmentType, index: Index, shifts: Sequence[tuple[int, int]]) -> Any:
         assert kind.layout is not None
-        k_is_contiguous, per_register = (
-            self.inner_axis == (kind.role == "a"),
-            kind.count // kind.register_count,
-        )
+        k_is_contiguous = self.inner_axis == (kind.role == "a")
+        per_register = kind.count // kind.register_count
         places = [kind.layout(0, element) for element in range(kind.count)]
         corners = [(row + shift[0], column + shift[1]) for shift in shifts for row, column in places]
         if self.dtype.bits == 16 or (k_is_contiguous and self.dtype.bits <= 32):
@@ -285,8 +296,8 @@ def shared(
     if dynamic_offset_bytes is None:
         if nbytes > target.static_shared_bytes:
             raise UsageError(
-                f"needs {nbytes} bytes, and {target} has {target.static_shared_bytes} of static shared memory; "
-                "take a smaller tile or fewer stages, or place it with dynamic_offset_bytes under tc.jit"
+                f"needs {nbytes} bytes, and {target} allows {target.static_shared_bytes} static ones; "
+                "take a smaller tile or fewer stages, or use dynamic_offset_bytes under tc.jit"
             )
         start = memory.to_address(memory.allocate_shared(nbytes, 8 * width), "shared")
     else:

@@ -10,6 +10,7 @@ from numba_tc import tma, warp
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._staging.backend import active
+from numba_tc._staging.control import require
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, constant, special_register
@@ -65,6 +66,11 @@ def team(warps: Any) -> Team:
         `acc = tile.zeros((64, 256), np.float32, warps=tile.team(4))`
     """
     count, grid = _count_and_grid(warps)
+    if active().checked:
+        threads = threads_of(None)[1]
+        require(
+            threads >= 32 * count, f"needs a block of {32 * count} threads or more, got one of {{}}", threads
+        )
     if count == 1:
         return Team(cast(0, dtypes.int32), 1, 0, grid)
     index = warp.index()

@@ -135,7 +135,7 @@ def read(source: SharedTile, index: Any, shape: tuple[int, int], warps: Any) -> 
 
 @operation(scope="warp")
 def write(destination: SharedTile, index: Any, source: RegisterTile) -> None:
-    """`tile.store` to a shared tile, at multiples of 8, without its barriers. It uses stmatrix where it can."""
+    """`tile.store` to a shared tile, at multiples of 8, with no barrier, and stmatrix where it can."""
     if not isinstance(destination, SharedTile):
         raise UsageError(f"needs a shared tile, got {destination}; tile.store takes an array")
     index = _checked(destination, index, as_register_tile(source, "source"))

@@ -72,16 +72,15 @@ def mma_sync(a: Any, b: Any, acc: RegisterTile) -> RegisterTile:
         )
     registers, size = list(acc.registers), len(acc.registers) // (down * across)
     for j in range(across):
-        for i in range(down)[
-            :: -1 if j % 2 else 1
-        ]:  # in a serpentine, each product shares an operand with the last
+        # In a serpentine, each product shares an operand with the last.
+        for i in reversed(range(down)) if j % 2 else range(down):
             block = slice((i * across + j) * size, (i * across + j + 1) * size)
             registers[block] = _block_product(a[i], b[j], registers[block], acc.dtype)
     return acc.replaced(registers=tuple(registers))
 
 
 def a_operand(a: RegisterTile, kind: FragmentType, top: int, k: int) -> Fragment:
-    """The A operand whose corner is (top, k) in this warp's rows. Only 16-bit elements are in place already."""
+    """The A operand at (top, k) in this warp's rows. Only 16-bit elements are in place already."""
     assert kind.layout is not None
     held, elements = dict(zip(a.offsets, a.elements)), []
     for index in range(kind.count):
@@ -105,7 +104,8 @@ def _shape_for(a: DType, b: DType, accumulator: DType, k: int) -> Shape:
         known = [record for record in isa.table(False) if available(record) and record.a.bits >= 8]
         offers = dict.fromkeys(f"{record.a} into {record.accumulator}" for record in known)
         raise UsageError(
-            f"cannot multiply {a} by {b} into {accumulator} on {active().target}, which has {', '.join(offers)}"
+            f"cannot multiply {a} by {b} into {accumulator} on {active().target}, "
+            f"which has {', '.join(offers)}"
         )
     least = shapes[-1][2]
     if k % least:

@@ -1,0 +1,132 @@
+import functools
+import math
+
+import numpy as np
+import pytest
+from numba import cuda
+from numpy.testing import assert_allclose, assert_array_equal
+from tile_support import bfloat16, integers, run
+
+import numba_tc as tc
+from numba_tc import tile
+
+SHAPE = (64, 32)
+
+
+def choose(x, row, column, limit):
+    return x if row + column < limit else -math.inf
+
+
+@functools.cache
+def arithmetic(warps):
+    @cuda.jit
+    def kernel(matrix, row_vector, column_vector, scale, y):
+        x = tile.load(matrix, (0, 0), SHAPE, warps)
+        row = tile.load(row_vector, 0, (1, x.shape[1]), x.warps)
+        column = tile.load(column_vector, 0, (x.shape[0], 1), x.warps)
+        rows, columns = tile.indices(x.shape, x.warps)
+        tile.store(y, (0, 0, 0), (x + row) * column - 2 * x)
+        tile.store(y, (1, 0, 0), (column - row) / 4 + -x * scale)
+        tile.store(y, (2, 0, 0), 100 * rows + columns)
+        tile.store(y, (3, 0, 0), x.map(choose, rows, columns, 40))
+        tile.store(y, (4, 0, 0), row.map(max, column) + tile.full((1, 1), scale, np.float32, x.warps))
+        x += 0.75
+        tile.store(y, (5, 0, 0), x.astype(np.int32))
+        tile.store(y, (6, 0, 0), x.map(lambda value: value > 0))
+
+    return kernel
+
+
+@pytest.mark.parametrize(("warps", "dtype"), [((1, 1), np.float32), ((2, 2), np.float16)], ids=str)
+def test_broadcasting_maps_and_indices(machine, rng, warps, dtype):
+    x, row, column = (integers(rng, shape, dtype) for shape in (SHAPE, SHAPE[1], SHAPE[0]))
+    y = run(machine, arithmetic(warps), 32 * math.prod(warps), x, row, column, 0.5, np.zeros((7, *SHAPE)))
+    column, (rows, columns) = column[:, None], np.indices(SHAPE)
+    expected = [
+        (x + row) * column - 2 * x,
+        (column - row) / 4 - x / 2,
+        100 * rows + columns,
+        np.where(rows + columns < 40, x, -np.inf),
+        np.maximum(row, column) + 0.5,
+        np.trunc(x + 0.75),
+        x + 0.75 > 0,
+    ]
+    assert_array_equal(y, expected)
+
+
+@functools.cache
+def reductions(warps):
+    @tc.jit
+    def kernel(matrix, y):
+        x = tile.load(matrix, (0, 0), SHAPE, warps)
+        tile.store(y[0], 0, x.sum(axis=0))
+        tile.store(y[1], 0, x.max(0))
+        tile.store(y[2], 0, x.min(-2))
+        tile.store(y[3], 0, x.sum(axis=1))
+        tile.store(y[4], 0, x.max(1))
+        tile.store(y[5], 0, x.min(-1))
+        tile.store(y[6], 0, x.sum(0).max(1))
+        tile.store(y[6], 1, x.max(1).min(0).sum(0))
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("warps", "dtype"),
+    [
+        ((1, 1), np.float32),
+        ((2, 2), np.float32),
+        ((4, 1), np.float16),
+        ((2, 4), bfloat16),
+        ((1, 2), np.int8),
+        ((2, 2), np.float64),
+    ],
+    ids=str,
+)
+def test_reductions_along_both_axes(machine, rng, warps, dtype):
+    wide, expected = rng.integers(-100, 128, SHAPE), np.zeros((7, 64))
+    y = run(machine, reductions(warps), 32 * math.prod(warps), wide.astype(dtype), expected)
+    expected[:3, :32] = wide.sum(0), wide.max(0), wide.min(0)
+    expected[3:6] = wide.sum(1), wide.max(1), wide.min(1)
+    expected[6, :2] = wide.sum(0).max(), wide.max(1).min()
+    assert_array_equal(y, expected)
+
+
+def test_nan_wins_a_maximum_and_a_minimum(machine, rng):
+    x, y = integers(rng, SHAPE, np.float32), np.zeros((7, 64))
+    x[37, 21] = np.nan
+    on_turing = y.copy()
+    tc.simulate(reductions((2, 2)), "sm_75")[1, 128](x, on_turing)
+    for result in run(machine, reductions((2, 2)), 128, x, y), on_turing:
+        assert_array_equal(result[1:3, :32], [x.max(0), x.min(0)])
+        assert_array_equal(result[4:6], [x.max(1), x.min(1)])
+
+
+@tc.jit
+def softmax_by_teams(x, y):
+    matrix = cuda.threadIdx.x // 64
+    scores = tile.load(x, (matrix, 0, 0), (16, 32), tile.team((1, 2)))
+    weights = (scores - scores.max(axis=1)).map(math.exp)
+    tile.store(y, (matrix, 0, 0), weights / weights.sum(axis=1))
+
+
+def test_teams_reduce_apart(machine, rng):
+    x = rng.standard_normal((3, 16, 32), np.float32)
+    y = run(machine, softmax_by_teams, 192, x, np.zeros_like(x))
+    assert_allclose(y, np.exp(x) / np.exp(x).sum(axis=2, keepdims=True), rtol=1e-5)
+    assert ".f64" not in tc.compile(softmax_by_teams, x, x).ptx
+
+
+@tc.jit
+def narrow(x, y):
+    value = tile.load(x, (0, 0), (16, 8), 1)
+    tile.store(y, (0, 0, 0), value.astype(np.float16))
+    tile.store(y, (1, 0, 0), value.astype(bfloat16) * 3)
+    tile.store(y, (2, 0, 0), value.astype(np.float16) + value)
+
+
+def test_narrow_tiles_round_and_mixed_ones_widen(machine, rng):
+    x = rng.standard_normal((16, 8), np.float32)
+    halves, brains = (x.astype(dtype).astype(np.float32) for dtype in (np.float16, bfloat16))
+    y = run(machine, narrow, 32, x, np.zeros((3, 16, 8), np.float32))
+    assert_array_equal(y, [halves, (3 * brains).astype(bfloat16).astype(np.float32), halves + x])
