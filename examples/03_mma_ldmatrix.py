@@ -18,7 +18,7 @@ B = mma.fragment("b", (16, 8, 16), np.float16)
 Accumulator = mma.fragment("accumulator", (16, 8, 16), np.float32)
 
 
-@cuda.jit(device=True, forceinline=True)
+@cuda.jit(device=True)
 def copy(shared, array, top, left, rows, columns):
     for turn in tc.unroll(rows * columns // (8 * THREADS)):
         row, column = divmod(8 * (turn * THREADS + cuda.threadIdx.x), columns)
@@ -62,6 +62,7 @@ def matmul(a, b, c):
 
 
 def main():
+    harness.need(harness.AMPERE_ON)
     harness.check_matmul(matmul, *harness.size((1024, 768, 544), (128, 256, 64)))
 
 

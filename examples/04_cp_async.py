@@ -17,7 +17,7 @@ Accumulator = mma.fragment("accumulator", (16, 8, 16), np.float32)
 
 
 # --8<-- [start:copy]
-@cuda.jit(device=True, forceinline=True)
+@cuda.jit(device=True)
 def start_copy(shared, stage, array, top, left, rows, columns):
     for turn in tc.unroll(rows * columns // (8 * THREADS)):
         row, column = divmod(8 * (turn * THREADS + cuda.threadIdx.x), columns)
@@ -69,6 +69,7 @@ def matmul(a, b, c):
 
 
 def main():
+    harness.need(harness.AMPERE_ON)
     harness.check_matmul(matmul, *harness.size((1024, 768, 544), (128, 256, 96)))
 
 

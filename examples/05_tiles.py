@@ -45,7 +45,7 @@ def matmul(a, b, c):
 
 
 def main():
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     harness.check_matmul(matmul, *harness.size((1000, 1001, 1032), (100, 259, 328)))
 
 

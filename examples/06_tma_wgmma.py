@@ -43,7 +43,7 @@ def matmul(a, b, c):
 
 
 def main():
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     harness.check_matmul(matmul, *harness.size((1000, 1016, 1032), (100, 264, 328)))
 
 

@@ -45,7 +45,7 @@ def matmul(a, b, c):
 
 
 def main():
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     harness.check_matmul(matmul, *harness.size((1100, 1016, 1032), (150, 200, 328)))
 
 

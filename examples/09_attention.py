@@ -30,7 +30,7 @@ exp2 = ptx.instruction(
 )
 
 
-@cuda.jit(device=True, forceinline=True)
+@cuda.jit(device=True)
 def load(ring, tiles, tensor_map, index):
     ring.acquire(tiles.nbytes)
     tile.copy_async(tiles[ring.stage], tensor_map, index, ring.barrier)
@@ -45,7 +45,7 @@ def masked(score, row, column, diagonal, last):
 def build(head_size, causal):
     scale = math.log2(math.e) / math.sqrt(head_size)  # so that exp2 serves for exp
 
-    @cuda.jit(device=True, forceinline=True)
+    @cuda.jit(device=True)
     def locate(job, out):
         """A job's batch, head and first query, and its last block of keys. Long jobs come first."""
         heads, blocks = np.uint32(out.shape[1]), np.uint32((out.shape[2] + QUERIES - 1) // QUERIES)
@@ -165,7 +165,7 @@ def check(shape, causal):
 
 
 def main():
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     check(harness.size((3, 7, 1000, 128), (1, 1, 260, 128)), causal=False)
     check(harness.size((2, 3, 777, 64), (1, 2, 150, 64)), causal=True)
 

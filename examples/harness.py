@@ -7,12 +7,13 @@ import numba_tc as tc
 
 ON_GPU = cuda.is_available() and not cuda.config.ENABLE_CUDASIM
 rng = np.random.default_rng(0)
+AMPERE_ON, HOPPER = range(8, 100), (9,)
 
 
-def need_hopper():
-    """On another GPU, the simulator stands in."""
+def need(generations):
+    """On a GPU of another major compute capability, the simulator stands in."""
     global ON_GPU
-    ON_GPU = ON_GPU and cuda.get_current_device().compute_capability == (9, 0)
+    ON_GPU = ON_GPU and cuda.get_current_device().compute_capability[0] in generations
 
 
 def runnable(kernel):

@@ -6,9 +6,9 @@ from pathlib import Path
 import harness
 import numpy as np
 import pytest
-from numba import cuda
 
 import numba_tc as tc
+from scripts import fragment_pictures
 
 EXAMPLES = sorted(path.stem for path in Path(harness.__file__).parent.glob("[0-9]*.py"))
 attention = importlib.import_module("09_attention")
@@ -29,7 +29,7 @@ def test_example_is_right(name, on_gpu, capsys):
 @pytest.mark.parametrize("name", ["04_cp_async", "05_tiles", "06_tma_wgmma", "07_cluster"])
 @pytest.mark.parametrize("steps", [1, 2])
 def test_pipeline_of_any_length(name, steps, on_gpu):
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     example = importlib.import_module(name)
     harness.check_matmul(example.matmul, 128, 128, steps * example.K)
 
@@ -45,12 +45,12 @@ def test_pipeline_of_any_length(name, steps, on_gpu):
     ],
 )
 def test_attention_of_any_length(shape, causal, on_gpu):
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     attention.check(shape, causal)
 
 
 def test_attention_on_heads_that_lie_within_tokens_and_large_scores(on_gpu):
-    harness.need_hopper()
+    harness.need(harness.HOPPER)
     q, k, v = (8 * harness.normal(1, 140, 2, 64) for _ in range(3))
     views = [array.swapaxes(1, 2) for array in (q, k, v)]
     out = harness.to_device(np.zeros((1, 2, 140, 64), np.float16))
@@ -64,13 +64,24 @@ def test_a_wrong_result_is_noticed(monkeypatch):
         harness.check_matmul(lambda a, b, c: None, 8, 8, 8)
 
 
+def test_the_pictures_of_the_tutorial_are_current():
+    for path, picture in fragment_pictures.pictures().items():
+        assert path.read_text(encoding="utf-8") == picture, "run python -m scripts.fragment_pictures"
+
+
 class Compiled(Exception):
     """Ends an example at its first launch."""
 
 
-@pytest.mark.skipif(cuda.config.ENABLE_CUDASIM, reason="needs the compiler")
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_example_compiles_with_no_spill_warning_or_float64(name, monkeypatch):
+OLDEST = {"01": "sm_75", "02": "sm_75", "03": "sm_80", "04": "sm_80", "08": "sm_75", "10": "sm_75"}
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [(name, "sm_90a") for name in EXAMPLES]
+    + [(name, OLDEST[name[:2]]) for name in EXAMPLES if name[:2] in OLDEST],
+)
+def test_example_compiles_with_no_spill_warning_or_float64(name, target, monkeypatch):
     class Compiler:
         def __init__(self, kernel):
             self.kernel = kernel
@@ -79,7 +90,7 @@ def test_example_compiles_with_no_spill_warning_or_float64(name, monkeypatch):
             return self
 
         def __call__(self, *args):
-            raise Compiled(tc.compile(self.kernel, *args))
+            raise Compiled(tc.compile(self.kernel, *args, target=target))
 
     monkeypatch.setattr(harness, "ON_GPU", False)
     monkeypatch.setattr(harness, "runnable", Compiler)
