@@ -116,7 +116,7 @@ _register_operator(len, lambda item: item.__len__(), 1)  # which may be known on
 
 @lowering_registry.lower_cast(StagedType, StagedType)
 def _cast_to_unified(context: Any, builder: Any, source: Any, wanted: Any, value: Any) -> Any:
-    return value
+    return _lower(placeholder(wanted.form).adopted, context, builder, signature(wanted, source), [value])
 
 
 @lowering_registry.lower_constant(StagedType)

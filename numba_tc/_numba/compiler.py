@@ -121,7 +121,11 @@ def compile_kernel(
         registers=reported(r"[Uu]sed (\d+) registers"),
         shared_bytes=reported(r"(\d+) bytes smem"),
         local_bytes=max(reported(r"(\d+) bytes stack frame"), reported(r"(\d+) stack,")),
-        warnings=tuple(line.strip() for line in log.splitlines() if re.search(r"warning|\(C75\d\d\)", line)),
+        warnings=tuple(
+            line.strip()
+            for line in log.replace(name, function.__name__).splitlines()
+            if re.search(r"warning|\(C75\d\d\)", line)
+        ),
         threads=threads and threads[0],
         cluster=declarations.declared(library, "cluster"),
         cooperative=bool(library.use_cooperative),

@@ -10,6 +10,7 @@ from typing import Any
 from numba import cuda
 from numba.cuda import types
 from numba.cuda.core import ir, ir_utils, typeinfer
+from numba.cuda.core.analysis import compute_cfg_from_blocks
 from numba.cuda.core.rewrites import Rewrite, rewrite_registry
 
 from numba_tc._isa import dtypes
@@ -107,13 +108,13 @@ def _replace_calls(function_ir: Any, constants: folding.Constants) -> None:
             return dtype is folding.UNKNOWN or bool(dtypes.of(dtype))
         return False
 
-    replacements = []
-    for block in function_ir.blocks.values():
+    replacements, unrolled = [], []
+    for label, block in function_ir.blocks.items():
         body: list[Any] = []
         for statement in block.body:
             node: Any = statement.value if isinstance(statement, ir.assign_types) else None
             if looped_over(node) is unroll:
-                _assign_call(body, block.scope, markers.unroll_this_loop, [], None, statement.loc)
+                unrolled.append(label)
             if looped_over(node) is unroll or looped_over(node) is range:
                 advance = _assign_global(body, block.scope, markers.next_in_range, statement.loc)
                 statement.value = ir.Expr.call(advance, [statement.value.value], (), statement.loc)
@@ -127,6 +128,18 @@ def _replace_calls(function_ir: Any, constants: folding.Constants) -> None:
         block.body = body
     for call, function in replacements:
         call.func = function
+    _mark_unrolled(function_ir, unrolled)
+
+
+def _mark_unrolled(function_ir: Any, labels: list[int]) -> None:
+    """Mark the head of the loop around each block, which is an earlier block if the loop is long."""
+    graph = compute_cfg_from_blocks(function_ir.blocks)
+    for label in labels:
+        if loops := graph.in_loops(label):
+            head = function_ir.blocks[min(loops, key=lambda loop: len(loop.body)).header]
+            marker: list[Any] = []
+            _assign_call(marker, head.scope, markers.unroll_this_loop, [], None, head.loc)
+            head.body[:0] = marker
 
 
 def _mark_kernel(function_ir: Any) -> None:

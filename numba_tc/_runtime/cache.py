@@ -105,7 +105,8 @@ def _evict(folder: Path) -> None:
     for path in folder.glob("[0-9a-f]" * 64 + ".*"):
         if path.suffix in (".json", ".cubin", ".partial"):
             with contextlib.suppress(FileNotFoundError):  # Another process is at it too.
-                entries.setdefault(path.name[:64], []).append((path, path.stat()))
+                file = path, path.stat()
+                entries.setdefault(path.name[:64], []).append(file)
     total = 0
     for files in sorted(entries.values(), key=lambda files: -max(status.st_mtime_ns for _, status in files)):
         total += sum(status.st_size for _, status in files)

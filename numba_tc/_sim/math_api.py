@@ -44,16 +44,18 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return kind.numpy.type(wide(a) * wide(b) + wide(c))
 
 
-def _extreme(of_integers: Callable[..., Any], of_floats: np.ufunc) -> Callable[..., Any]:
-    """Floats are promoted and NaN loses, as in CUDA's fmin and fmax."""
+def _extreme(pythons: Callable[..., Any], of_two_floats: np.ufunc) -> Callable[..., Any]:
+    """Numbers are promoted. Between two floats NaN loses, as in CUDA's fmin and fmax."""
 
     def simulated(*args: Any) -> Any:
         numbers = args if len(args) > 1 else tuple(args[0])
         kinds = frozenset(map(type, numbers))
         if all(issubclass(kind, int) for kind in kinds):
-            return of_integers(numbers)
+            return pythons(numbers)
         convert = float if all(map(scalars.is_weak, kinds)) else scalars.scalar_type(scalars.unified(kinds))
-        return convert(reduce(of_floats, map(convert, numbers)))
+        if len(args) == 2 and not any(issubclass(kind, int | np.integer) for kind in kinds):
+            return convert(of_two_floats(*map(convert, numbers)))
+        return pythons(map(convert, numbers))
 
     return simulated
 

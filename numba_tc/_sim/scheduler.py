@@ -154,6 +154,7 @@ class Block:
         self.warps = [Warp(self, number) for number in range(-(-math.prod(self.launch.block) // WARP))]
         self.barriers: defaultdict[int, Barrier] = defaultdict(lambda: Barrier(self.warps))
         self.mbarriers: dict[int, MBarrier] = {}
+        self.register_budgets: dict[Warp, int] = {}
         self._live_warps = len(self.warps)
         self._visitors: dict[tuple[Warp, Site], Access] = {}
 

@@ -31,6 +31,10 @@ class Struct:
         """Whichever of the two a variable becomes if it can hold either. Both have the same registers."""
         return None
 
+    def adopted(self, other: Any) -> Any:
+        """The registers of a variable of this form once it is assigned `other`, which it unifies with."""
+        return other
+
     def replaced(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 

@@ -33,6 +33,8 @@ class Destination(NamedTuple):
     operands: tuple[Any, ...]
     results: tuple[Any, ...]
     """Arrays, or their tensor maps; for a reduction, what `Reduction.store` takes."""
+    maps: tuple[Any, ...] = ()
+    """Tensor maps of matrix operands, with a block's tile as their box."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class Output(Static):
     warps: int
     warp_shape: tuple[int, int]
     """The rows and columns of the result that one warp has."""
+    is_crowded: bool = False
+    """Whether registers are short. Each lane then holds few columns of an operand, and shuffles share them."""
+    strip_bytes: int = 128
     uses_tma: bool = False
     buffers: int = 1
     """How many strips of each result a warp can have on their way out."""
@@ -57,7 +62,7 @@ class Output(Static):
     @property
     def strip(self) -> tuple[int, int]:
         widest = max((dtype.nbytes for dtype in self.stored), default=1)
-        return 16, math.gcd(self.warp_shape[1], max(128 // widest, 16), 64)
+        return 16, math.gcd(self.warp_shape[1], max(self.strip_bytes // widest, 16), 64)
 
     def _tiles(self) -> list[tuple[tuple[int, int], DType, int]]:
         """The shape, the dtype and the stages of each of its shared tiles."""
@@ -113,6 +118,12 @@ class Writer(Struct):
         reduction = self.output.reduction
         return (reduction.identity(),) * (self.output.warp_shape[0] // 8) if reduction else ()
 
+    @operation
+    def prefetch(self, matrix: Value, row: Scalar, column: Scalar) -> None:
+        """In one thread, well ahead of `prepare`: start bringing a tile of each matrix operand into L2."""
+        for tensor_map in self.destination.maps:
+            tma.prefetch(tensor_map, (matrix, row, column // (1 + self.output.is_paired)))
+
     @operation(scope="warp")
     def prepare(self, acc: RegisterTile, matrix: Value, row: Scalar, column: Scalar) -> Writer:
         """Start fetching the epilogue's operands for the tile that `acc` is about to become."""
@@ -132,11 +143,13 @@ class Writer(Struct):
                 operand.fetch(argument, matrix, smaller(each, self.destination.m - 1), 0)
                 for each in self._rows()
             )
-        if operand.kind is Kind.COLUMN:  # one column for each lane, to be handed round by shuffles
-            columns = (column + left + lane() for left in range(0, self.output.warp_shape[1], 32))
+        if operand.kind is Kind.COLUMN and self.output.is_crowded:
+            last, lefts = self.destination.n - 1, range(0, self.output.warp_shape[1], 32)
             return tuple(
-                operand.fetch(argument, matrix, 0, smaller(each, self.destination.n - 1)) for each in columns
+                operand.fetch(argument, matrix, 0, smaller(column + x + lane(), last)) for x in lefts
             )
+        if operand.kind is Kind.COLUMN:
+            return tile.load(argument, (matrix, 0, column), (1, self.output.warp_shape[1]), tile.team(1))
         if index in self.output.prefetched:
             warp.sync()
             for block, top in enumerate(self.tops):
@@ -163,12 +176,13 @@ class Writer(Struct):
         if kind is Kind.COLUMN_INDEX:
             first = column + strip.origin[1]
             return [first + (left + across) for _, across in strip.offsets]
-        if kind is Kind.COLUMN:
+        if kind is Kind.COLUMN and self.output.is_crowded:
             places = dict.fromkeys(left + across for _, across in strip.offsets)
-            values = {
-                place: warp.shuffle(fetched[place // 32], strip.origin[1] + place % 32) for place in places
-            }
+            values = {x: warp.shuffle(fetched[x // 32], strip.origin[1] + x % 32) for x in places}
             return [values[left + across] for _, across in strip.offsets]
+        if kind is Kind.COLUMN:
+            values = dict(zip(fetched.offsets, fetched.elements))
+            return [values[0, left + across] for _, across in strip.offsets]
         if index in self.output.prefetched:
             return tile.read(self._prefetched(index), (16 * block, left), strip.shape, strip.warps).elements
         corner = matrix, row + self.tops[block], column + left

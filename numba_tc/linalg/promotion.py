@@ -25,7 +25,11 @@ def multiplied_in(a: DType, b: DType) -> tuple[DType, DType]:
     if a.bits == b.bits == 8:
         # ml_dtypes would promote an integer to fp8, which holds few of its values.
         return (a, b) if a.is_integer == b.is_integer else (float32, float32)
-    common = dtypes.of(np.result_type(a.numpy, b.numpy))
+    narrower, wider = sorted((a, b), key=lambda dtype: dtype.bits)
+    if a is b or narrower.bits == 8:  # every wider float holds all 8-bit numbers
+        return wider, wider
+    # NumPy has no rule for bfloat16, and ml_dtypes' rules differ between its versions.
+    common = dtypes.of(np.result_type(*(np.float32 if x.is_narrow_float else x.numpy for x in (a, b))))
     return common, common
 
 

@@ -103,9 +103,11 @@ class Schedule(Static):
         )
 
     def _band(self, problem: Problem, gpu: Gpu) -> int:
-        """As high as a square of one tile for each multiprocessor, unless all of b stays in L2 anyway."""
+        """As high as a square of one tile for each multiprocessor, unless one factor stays in L2 anyway."""
         if problem.b[0].size * problem.b_dtype.nbytes <= gpu.l2_bytes // 8:
             return 1
+        if problem.a[0].size * problem.a_dtype.nbytes <= gpu.l2_bytes // 4:
+            return problem.m
         side = math.sqrt(gpu.multiprocessors * self.tile[0] * self.tile[1])
         return max(1, round(side / (self.tile[0] * self.cluster[0])))
 
@@ -125,6 +127,8 @@ class Schedule(Static):
             number, Divisor(*(select(is_last, *pair) for pair in zip(work.last_band, work.band)))
         )
         row, (down, across) = top + row, self.cluster
+        if not self.reduces:  # every other band goes leftwards, and starts on what is still in L2
+            column = select(band % 2 == 0, column, work.columns - 1 - column)
         k, steps, tiles = 0, cast(work.steps, int32), 1
         a_matrix, b_matrix = (smaller(matrix, count - 1) for count in work.batches[:2])
         if self.reduces:

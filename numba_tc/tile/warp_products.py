@@ -8,15 +8,17 @@ from typing import Any
 
 from numba_tc import mma, warp
 from numba_tc._fragment import Fragment, FragmentType, as_fragment
+from numba_tc._isa import dtypes
 from numba_tc._isa import mma as isa
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.products import Product, Shape
 from numba_tc._isa.targets import Target
+from numba_tc._staging import memory
 from numba_tc._staging.backend import active
 from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.operation import operation
-from numba_tc._staging.values import Value, select
+from numba_tc._staging.values import Scalar, Value, select
 from numba_tc.tile.register_tiles import RegisterTile, as_register_tile
 from numba_tc.tile.shared_tiles import SharedTile, round_up
 from numba_tc.tile.teams import lane
@@ -115,6 +117,27 @@ def _shape_for(a: DType, b: DType, accumulator: DType, k: int) -> Shape:
     return next(shape for shape in shapes if k % shape[2] == 0)
 
 
+def _float64_fragments(
+    tile: SharedTile, kind: FragmentType, origin: Scalar, starts: Sequence[int], k: int
+) -> tuple[Fragment, ...]:
+    """Operands at `origin + starts` along M or N, with each 16 values of K in another order.
+
+    A sum does not care, if A and B agree. In the natural order the loads of four neighbouring lanes meet
+    twice in each bank; as 0, 3, 12 and 15 they never do, whichever axis is contiguous.
+    """
+    assert kind.layout is not None
+    order = 1 if kind.role == "a" else -1
+    own = origin + lane() // 4, 3 * (lane() % 2) + 12 * (lane() // 2 % 2)
+
+    def element(start: int, index: int) -> Value:
+        across, along = kind.layout(0, index)[::order]  # type: ignore[misc]
+        group, place = divmod(k + along, 16)
+        index_in_tile, beyond = (own[0], own[1] ^ (0, 1, 4, 5)[place // 4]), (start + across, 16 * group)
+        return memory.load(tile.locate(index_in_tile[::order], beyond[::order]), "shared", tile.dtype)[0]
+
+    return tuple(kind.holding([element(start, index) for index in range(kind.count)]) for start in starts)
+
+
 def multiply_in_warps(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
     (row, column), (down, across) = acc.warp_origin, acc.blocks
     tops, lefts = [16 * acc.grid[0] * i for i in range(down)], range(0, 8 * across, 8)
@@ -122,6 +145,10 @@ def multiply_in_warps(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
         shape = _shape_for(a.dtype, b.dtype, acc.dtype, a.shape[1])
         a_type, b_type = mma.fragment("a", shape, a.dtype), mma.fragment("b", shape, b.dtype)
         for k in range(0, a.shape[1], shape[2]):
+            if a.dtype is dtypes.float64 and isinstance(a, SharedTile) and a.shape[1] % 16 == 0:
+                a_operands = _float64_fragments(a, a_type, row, tops, k)
+                acc = mma_sync(a_operands, _float64_fragments(b, b_type, column, lefts, k), acc)
+                continue
             if isinstance(a, RegisterTile):
                 a_operands = tuple(a_operand(a, a_type, top, k) for top in tops)
             else:

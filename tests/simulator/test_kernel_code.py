@@ -132,7 +132,7 @@ def test_floats_never_raise(machine):
         out[1] = x[0] / zero
         out[2] = math.sqrt(x[0])
         out[3] = math.log(zero)
-        out[4] = max(math.sqrt(x[0]), 2)
+        out[4] = max(math.sqrt(x[0]), 2.0)
         out[5] = np.int32(x[0] * 1e30)
         out[6] = math.erf(x[0]) + cuda.libdevice.rsqrtf(np.float32(4))
 

@@ -19,6 +19,8 @@ from numba_tc._sim.places import LANE_IDS, WARP, Vector
 if TYPE_CHECKING:
     from numba_tc._sim.batch import Batch
 
+_REGISTERS = 2**16
+
 _RANK_FIELD = 2**REGION_BITS - WINDOW
 _NANOSECONDS_PER_ROUND = 1000
 
@@ -46,7 +48,6 @@ def _tie(batch: Batch, instruction: Instruction, registers: Vector) -> Vector:
 
 @handles(
     "bar.warp.sync",
-    "setmaxnreg",
     "griddepcontrol",
     "fence.mbarrier_init",
     "prefetch",
@@ -54,6 +55,22 @@ def _tie(batch: Batch, instruction: Instruction, registers: Vector) -> Vector:
 )
 def _nothing(batch: Batch, instruction: Instruction, *inputs: Any) -> None:
     """These change timing only, beyond bringing the threads of their scope together."""
+
+
+@handles("setmaxnreg")
+def _set_registers(batch: Batch, instruction: Instruction, count: int) -> None:
+    """A block has the registers that its threads start with, a multiple of 8 each, and no more."""
+    budgets, warps = batch.block.register_budgets, len(batch.block.warps)
+    budgets[batch.warp] = count
+    start = min(_REGISTERS // (WARP * warps) // 8 * 8, 256)
+    wanted = sum(budgets.values())
+    if len(budgets) == warps and wanted > start * warps:
+        report(
+            f"deadlock: the warpgroups ask for {wanted // 4} registers a thread in all, "
+            f"and the block starts with {start * warps // 4}",
+            batch.access().describe("reached"),
+            cure="lower the counts given to warp.increase_registers or warp.decrease_registers",
+        )
 
 
 @handles("trap")

@@ -20,6 +20,7 @@ from typing import Any
 
 import numba_tc as tc
 from numba_tc import cluster, ptx, tile, tma, warp
+from numba_tc._staging.values import narrowed
 from numba_tc.linalg.outputs import Output
 from numba_tc.linalg.schedule import Schedule
 
@@ -45,13 +46,15 @@ class Design:
 
 
 @ptx.operation
-def terms(a: Any, b: Any, pieces: int) -> Any:
+def terms(a: Any, b: Any, top: Any, rows: int, pieces: int) -> Any:
     """The pairs of pieces whose products matter, the smallest first. With one piece that is (a, b)."""
-    (m, k), n = a.shape, b.shape[1]
+    k, n = b.shape
     depth = k // pieces
     pairs = [(i, order - i) for order in reversed(range(pieces)) for i in range(order + 1)]
     return (  # wgmma swizzles by address, so for it a piece may start inside a panel, which `part` refuses
-        tuple(a.replaced(start=a.unswizzled((0, i * depth)), shape=(m, depth)) for i, _ in pairs),
+        tuple(
+            a.replaced(start=a.unswizzled((narrowed(top), i * depth)), shape=(rows, depth)) for i, _ in pairs
+        ),
         tuple(b.replaced(start=b.unswizzled((j * depth, 0)), shape=(depth, n)) for _, j in pairs),
     )
 
@@ -64,9 +67,9 @@ def build(design: Design) -> Any:
     blocks = down * across
     teams = consumers if design.alternate else 1  # how many jobs a block has in hand
     rows = m * teams // consumers
-    # A multiprocessor has 512 registers for each thread of a warpgroup, and the producer needs few.
-    producer_registers = 40 if consumers == 2 else 32
-    consumer_registers = (512 - producer_registers) // consumers // 8 * 8
+    is_synchronous = design.promote or accumulator.nbytes == 8  # wgmma has no float64, so that is mma.sync
+    # The registers that the warpgroups start with are dealt out again, since the producer needs few.
+    producer_registers, consumer_registers = (40, 232) if consumers == 2 else (56, 152)
 
     @tc.jit(
         cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
@@ -90,6 +93,7 @@ def build(design: Design) -> Any:
                     job = schedule.job(work, number)
                     for count in range(job.tiles):
                         column = job.column + count * n
+                        writer.prefetch(job.matrix, job.row, column)
                         for step in range(job.steps):
                             a_tile, b_tile, at = a[ring.stage], b[ring.stage], job.k + step * k
                             ring.acquire(a_tile.nbytes + b_tile.nbytes)
@@ -104,47 +108,45 @@ def build(design: Design) -> Any:
             if consumers > 1:
                 warp.increase_registers(consumer_registers)
             zeros = tile.zeros((rows, n), accumulator, warps=tile.team(4))
-            top = 0 if design.alternate else group * rows
+            team, top = (group, 0) if design.alternate else (0, group * rows)
             my_turn, next_turn = FIRST_TURN_BARRIER + group, FIRST_TURN_BARRIER + (group + 1) % consumers
             if design.take_turns and group == consumers - 1:
                 warp.barrier_arrive(next_turn, 2 * WARPGROUP)
+            if design.alternate:
+                ring = ring.next(team * work.steps)
 
-            turn = 0
-            for number in range(cluster.index(), jobs, cluster.count()):
+            for number in range(cluster.index() + team * cluster.count(), jobs, teams * cluster.count()):
                 job = schedule.job(work, number)
-                if design.alternate:
-                    is_mine = turn == group
-                    turn = 0 if turn == consumers - 1 else turn + 1
-                    if not is_mine:
-                        ring = ring.next(job.steps)
-                        continue
-
                 states = writer.start()
                 for count in range(job.tiles):
                     prepared = writer.prepare(zeros, job.matrix, job.row + top, job.column + count * n)
-                    if design.take_turns:
-                        warp.barrier_sync(my_turn, 2 * WARPGROUP)
-                    acc = zeros
-                    for step in range(job.steps):
-                        left, right = terms(
-                            a[ring.stage].part((top, 0), (rows, k)), b[ring.stage], design.pieces
-                        )
-                        ring.wait()
-                        if design.promote:
-                            acc = tile.matmul(left, right, acc, promote=True)
+                    if is_synchronous:
+                        acc = zeros
+                        for _ in range(job.steps):
+                            ring.wait()
+                            left, right = terms(a[ring.stage], b[ring.stage], top, rows, design.pieces)
+                            acc = tile.matmul(left, right, acc, promote=design.promote)
                             ring.release()
-                        else:  # one product stays in flight, so the tensor cores never wait for the next
-                            acc = tile.matmul_async(left, right, acc, accumulate=step > 0)
+                            ring = ring.next()
+                    else:
+                        if design.take_turns:
+                            warp.barrier_sync(my_turn, 2 * WARPGROUP)
+                        ring.wait()
+                        left, right = terms(a[ring.stage], b[ring.stage], top, rows, design.pieces)
+                        running = tile.matmul_async(left, right, zeros, accumulate=False)
+                        for _ in range(1, job.steps):  # one product is always queued behind another
+                            last, ring = ring, ring.next()
+                            ring.wait()
+                            left, right = terms(a[ring.stage], b[ring.stage], top, rows, design.pieces)
+                            running = tile.matmul_async(left, right, running)
                             tile.wait_prior(1)
-                            if step > 0:
-                                ring.previous().release()
-                        ring = ring.next()
-                    if design.take_turns:
-                        warp.barrier_arrive(next_turn, 2 * WARPGROUP)
-                    product = tile.wait(acc)
-                    if not design.promote:
-                        ring.previous().release()
-                    states = prepared.take(product, states)
+                            last.release()
+                        if design.take_turns:
+                            warp.barrier_arrive(next_turn, 2 * WARPGROUP)
+                        acc = tile.wait(running)
+                        ring.release()
+                        ring = ring.next(1 + (teams - 1) * job.steps if design.alternate else 1)
+                    states = prepared.take(acc, states)
                 writer.finish(zeros, job, job.row + top, states)
             writer.close()
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product as combinations
+from typing import Literal
 
 from numba_tc import tile
-from numba_tc._isa import wgmma
+from numba_tc._isa import dtypes, wgmma
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Map, Program
 from numba_tc._runtime.tensor import Tensor
-from numba_tc.linalg import costs, packing, partials
-from numba_tc.linalg.costs import ceil_div
+from numba_tc.linalg import packing, partials
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels import hopper
 from numba_tc.linalg.outputs import Output
+from numba_tc.linalg.plans import hopper_costs
 from numba_tc.linalg.plans.tensor_cores import Product, destination
 from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
@@ -24,6 +25,7 @@ from numba_tc.linalg.schedule import Schedule
 _STEP_BYTES = 128
 _MOST_STAGES = 8
 _BARRIER_BYTES = 1024
+_MOST_ACCUMULATOR_REGISTERS = {1: 128, 2: 128, 3: 96}
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ class Hopper:
     """The rows and columns of a block's tile of the result."""
     consumers: int = 2
     """The warpgroups that multiply."""
-    roles: str = "share"
-    """They "share" each tile, share it but take "turns" on the tensor cores, or "alternate" between tiles."""
+    roles: Literal["share", "turns", "alternate"] = "share"
+    """They share each tile, share it but take turns on the tensor cores, or alternate between tiles."""
     cluster: tuple[int, int] = (1, 1)
     """The blocks of a cluster along M and N."""
     parts: int = 1
@@ -54,26 +56,20 @@ class Hopper:
         """Shared memory goes to three stages, then to the epilogue's operands, then to further stages."""
         schedule = self._schedule(product)
         stage_bytes = sum(self.tile) * schedule.tile[2] * product.dtypes[0].nbytes
-        output = product.output(part, 4 * self.consumers, (self._rows // 4, self.tile[1]))
 
         def stages(output: Output) -> int:
-            return min(
-                (gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes) // stage_bytes, _MOST_STAGES
-            )
+            room = gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes
+            return min(room // stage_bytes, _MOST_STAGES)
 
-        for index, (operand, argument) in enumerate(zip(part.epilogue.operands, part.operands)):
-            if (
-                operand.kind is Kind.MATRIX
-                and isinstance(argument, Tensor)
-                and packing.run_alignment(argument, 2) == 16
-            ):
-                with_it = replace(output, prefetched=(*output.prefetched, index))
-                output = with_it if stages(with_it) >= 3 else output
+        output = product.output(part, 4 * self.consumers, (self._rows // 4, self.tile[1]))
+        for index in _matrix_operands(part):
+            with_it = replace(output, prefetched=(*output.prefetched, index))
+            output = with_it if stages(with_it) >= 3 else output
+        if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4):
+            output = narrow
         if output.stored and all(_suits_tma(result) for result in part.results):
             strips = math.prod(output.warp_shape) // math.prod(output.strip)
-            options = [
-                replace(output, uses_tma=True, buffers=count) for count in (4, 2, 1) if strips % count == 0
-            ]
+            options = [replace(output, uses_tma=True, buffers=n) for n in (4, 2, 1) if strips % n == 0]
             output = next(option for option in options if stages(option) >= min(stages(output), 5))
         return hopper.Design(
             schedule,
@@ -94,39 +90,29 @@ class Hopper:
             part = part.storing(partials.partial_products(Program(gpu), part, 1)[0])
         return self._design(product, part, gpu)
 
+    def _suits(self, product: Product) -> bool:
+        """Whether the shape makes sense for the problem and fits in the registers."""
+        schedule = self._schedule(product)
+        rows, columns, _ = replace(schedule, cluster=(1, 1)).counts(product.problem)
+        registers = self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
+        if (
+            registers > _MOST_ACCUMULATOR_REGISTERS[self.consumers]
+            or self.cluster[0] > rows
+            or self.cluster[1] > columns
+        ):
+            return False
+        if schedule.reduces and (self.cluster[1] > 1 or self.roles == "alternate"):
+            return False
+        if product.promotes:  # a partial sum needs registers too, or half of one that is whole panels wide
+            is_too_wide = registers > 64 if self.consumers == 3 else self.tile[1] == 224
+            return self.roles == "share" and not is_too_wide
+        return self.roles == "share" or product.dtypes[0] is not dtypes.float64
+
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         product = _product(problem, gpu)
         assert product
-        design, (m, n) = self._planned(product, gpu), self.tile
-        rows, columns, steps = design.schedule.counts(product.problem)
-        blocks = math.prod(self.cluster)
-        slots = gpu.clusters(blocks)
-        if design.schedule.reduces:
-            jobs, tiles = problem.batch * rows * self.parts, ceil_div(columns, self.parts)
-        else:
-            jobs, tiles, steps = problem.batch * rows * columns * self.parts, 1, ceil_div(steps, self.parts)
-        step_bytes = design.schedule.tile[2] * product.dtypes[0].nbytes
-        instructions = step_bytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // 64
-        multiplying = instructions * max(n / 2, 16 + n / 4) * (1.08 if design.promote else 1)
-        loading = step_bytes * (m / self.cluster[1] + n / self.cluster[0]) * min(jobs / slots, 1) / 36
-        loop = steps * (max(multiplying, loading) + 0.1 * loading)
-        ending = 400 + m * n / 128 * _cycles_for_an_element(design.output)
-        in_turn = ceil_div(jobs, slots) * tiles
-        cycles = (
-            in_turn * max(loop * 1.03, (loop + 2 * ending) / 2) + ending
-            if design.take_turns
-            else in_turn * (loop + ending)
-        )
-        seconds = (
-            max(cycles / costs.CYCLES_PER_SECOND, costs.traffic_seconds(problem, gpu))
-            + 0.05 * cycles / costs.CYCLES_PER_SECOND
-        )
-        return (
-            costs.LAUNCH_SECONDS
-            + seconds
-            + product.packing_cost(gpu)
-            + product.completion_cost(self.parts, 1, gpu)
-        )
+        multiplying = hopper_costs.seconds(self._planned(product, gpu), product.problem, self.parts, gpu)
+        return product.packing_cost(gpu) + multiplying + product.completion_cost(self.parts, 1, gpu)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         product = _product(problem, gpu)
@@ -136,10 +122,16 @@ class Hopper:
             design = self._design(product, part, gpu)
             (m, n, k), (down, across), output = design.schedule.tile, self.cluster, design.output
             work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu)
-            results = tuple(
-                _map(program, result, output.strip, "row") if output.uses_tma else result
-                for result in part.results
-            )
+            results = [
+                _map(program, item, output.strip) if output.uses_tma else item for item in part.results
+            ]
+            maps = [
+                program.tensor_map(
+                    item if item.strides[0] else item[:1], (1, m, output.warp_shape[1]), inner_axis=2
+                )
+                for item in _matrix_operands(part).values()
+                if _suits_tma(item)
+            ]
             program.launch(
                 hopper.build(design),
                 min(int(work.jobs), gpu.clusters(down * across)) * down * across,
@@ -147,60 +139,69 @@ class Hopper:
                 _map(program, a, (m, k), product.orders[0], across),
                 _map(program, b, (k, n), product.orders[1], down),
                 work,
-                destination(part, results),
+                destination(part, tuple(results))._replace(maps=tuple(maps)),
                 overlap=True,
             )
 
 
-def _cycles_for_an_element(output: Output) -> float:
-    """What a lane spends on one element of the epilogue."""
-    epilogue = output.epilogue
-    ending = 5 if output.reduction else 3 if output.uses_tma else 12
-    return ending + len(epilogue.operands) + (20 if epilogue.function else 0)
+def _matrix_operands(problem: Problem) -> dict[int, Tensor]:
+    """Those of the epilogue's operands that are whole matrices with aligned rows, by their place."""
+    return {
+        index: argument
+        for index, (operand, argument) in enumerate(zip(problem.epilogue.operands, problem.operands))
+        if operand.kind is Kind.MATRIX
+        and isinstance(argument, Tensor)
+        and packing.run_alignment(argument, 2) == 16
+    }
 
 
-def _suits_tma(result: Tensor) -> bool:
-    ends_evenly = result.shape[2] * result.dtype.nbytes % 16 == 0  # TMA clips a store in pieces of 16 bytes
-    return ends_evenly and result.dtype.bits <= 64 and packing.is_packed(result, result.dtype, "row")
+def _suits_tma(matrices: Tensor) -> bool:
+    ends_evenly = matrices.shape[2] * matrices.dtype.nbytes % 16 == 0  # TMA clips a store in 16-byte pieces
+    return ends_evenly and matrices.dtype.bits <= 64 and packing.is_packed(matrices, matrices.dtype, "row")
 
 
-def _map(program: Program, tensor: Tensor, shape: tuple[int, int], order: str, blocks: int = 1) -> Map:
+def _map(
+    program: Program, tensor: Tensor, shape: tuple[int, int], order: str = "row", blocks: int = 1
+) -> Map:
     box, swizzle = tile.box(shape, tensor.dtype, order, blocks)
-    return program.tensor_map(tensor, (1, *box), swizzle=swizzle, inner_axis=2 if order == "row" else 1)
+    inner_axis = 2 if order == "row" else 1
+    # Fetching two steps of a line at once gains 3% where memory is the limit, and costs nothing elsewhere.
+    return program.tensor_map(tensor, (1, *box), swizzle=swizzle, l2_promotion=256, inner_axis=inner_axis)
 
 
 def _product(problem: Problem, gpu: Gpu) -> Product | None:
-    product = Product.of(problem, transposable_bits=(16,)) if gpu.target.has(wgmma.TARGETS) else None
-    return (
-        product if product and product.dtypes[2] in wgmma.ACCUMULATORS.get(product.dtypes[:2], ()) else None
-    )
+    product = Product.of(problem, transposable_bits=(16, 64)) if gpu.target.has(wgmma.TARGETS) else None
+    if product is None:
+        return None
+    a, b, accumulator = product.dtypes
+    return product if a is dtypes.float64 or accumulator in wgmma.ACCUMULATORS.get((a, b), ()) else None
 
 
-def _shapes() -> Iterator[Hopper]:
-    yield from (Hopper((128, n)) for n in (256, 224, 192, 160, 128, 96, 64, 32))
-    yield from (Hopper((256, n)) for n in (128, 64))
-    yield from (Hopper((64, n), consumers=1) for n in (256, 128, 64, 32))
-    yield from (Hopper(shape, roles="alternate") for shape in ((128, 128), (64, 256), (128, 64)))
-    yield from (Hopper(shape, roles="turns") for shape in ((128, 256), (256, 128), (128, 128)))
-    yield from (Hopper((192, n), 3, roles) for n in (128, 192) for roles in ("share", "turns"))
+_SHAPES = (
+    *(Hopper((128, n)) for n in (256, 224, 192, 160, 128, 96, 64, 32, 16)),
+    *(Hopper((256, n)) for n in (128, 96, 64)),
+    *(Hopper((64, n), consumers=1) for n in (256, 192, 160, 128, 112, 96, 80, 64, 48, 32)),
+    *(Hopper(shape, roles="alternate") for shape in ((128, 128), (128, 64), (64, 128), (64, 64))),
+    *(Hopper(shape, roles="turns") for shape in ((128, 256), (256, 128), (128, 128))),
+    *(Hopper((192, n), consumers=3) for n in (192, 128)),
+    Hopper((192, 128), consumers=3, roles="turns"),
+)
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
     product = _product(problem, gpu)
-    if product is None:
-        return
-    for shape, cluster in combinations(_shapes(), ((1, 1), (2, 1), (1, 2))):
+    for shape, cluster in itertools.product(_SHAPES, ((1, 1), (2, 1), (1, 2))):
         config = replace(shape, cluster=cluster)
+        if product is None or not config._suits(product):
+            continue
         schedule = config._schedule(product)
-        single = replace(schedule, cluster=(1, 1)).counts(product.problem)
-        if any(size > 1 and count == 1 for size, count in zip(cluster, single)):
-            continue
-        if schedule.reduces and (cluster[1] > 1 or config.roles == "alternate"):
-            continue
-        if product.promotes and config.consumers == 3 and config.tile[1] > 128:
-            continue
-        for parts in product.ways_to_split(schedule, gpu.clusters(math.prod(cluster))):
-            stages = replace(config, parts=parts)._planned(product, gpu).stages
-            # A consumer that waits for its turn holds on to all the stages of a tile.
-            if stages >= max(2, single[2] if config.roles == "turns" else 0):
+        ways = (
+            product.ways_to_split(schedule, gpu.clusters(math.prod(cluster)))
+            if shape.roles != "alternate"
+            else [1]
+        )
+        for parts in ways:
+            # A consumer that waits for its turn holds back all the stages of a tile.
+            needed = schedule.counts(product.problem)[2] if shape.roles == "turns" else 0
+            if replace(config, parts=parts)._planned(product, gpu).stages >= max(needed, 2):
                 yield replace(config, parts=parts)

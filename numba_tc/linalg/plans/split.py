@@ -33,14 +33,13 @@ from numba_tc.linalg.portions import portions
 from numba_tc.linalg.problem import Factor, Problem, Splitting, fast_axis
 
 _PIECES = {dtypes.float16: 2, dtypes.bfloat16: 3}
-_WIDE_DEPTH = 32
 _PADDED_K = 64
 _LARGEST_K = 2**26  # Weights are uint32.
 _WORKSPACE_BYTES_PER_MULTIPROCESSOR = 16 << 20
 _MOST_EXCESS = 2
 """How many times that much workspace a problem may take if it cannot be cut any smaller."""
 _WARPS_PER_MULTIPROCESSOR = 32
-_OFFERED = 3
+_OFFERED = 4
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,6 @@ class _Way:
     """Along rows."""
     gpu: Gpu
     dtype: DType
-    depth: int
 
     @property
     def sides(self) -> list[_Side]:
@@ -130,8 +128,13 @@ class _Way:
         return _PIECES.get(self.dtype, 1)
 
     @property
+    def depth(self) -> int:
+        """How far along K one piece runs before the next has its turn. All of a step must fit a stage."""
+        return 32 if self.pieces == 3 else 64
+
+    @property
     def kernel(self) -> ModuleType:
-        return hopper if self.gpu.target.has(wgmma.TARGETS) and self.dtype is not dtypes.float64 else mma
+        return hopper if self.gpu.target.has(wgmma.TARGETS) else mma
 
     @property
     def turns(self) -> list[tuple[int, ...]]:
@@ -203,16 +206,16 @@ def _ranked(kernel: ModuleType, problem: Problem, gpu: Gpu) -> list[Any]:
     return sorted(kernel.candidates(problem, gpu), key=lambda config: config.cost(problem, gpu))
 
 
-def _first_way(problem: Problem, gpu: Gpu, depth: int = _PADDED_K) -> _Way:
+def _first_way(problem: Problem, gpu: Gpu) -> _Way:
     if problem.accumulator is dtypes.complex128:
         dtype = dtypes.float64
     else:
         dtype = dtypes.tfloat32 if problem.precision == "tf32" else dtypes.float16
-    return _Way(problem.along_rows(), gpu, dtype, depth)
+    return _Way(problem.along_rows(), gpu, dtype)
 
 
 def _all_ways(first: _Way) -> list[_Way]:
-    return [first, replace(first, dtype=dtypes.bfloat16, depth=_WIDE_DEPTH)] if first.pieces > 1 else [first]
+    return [first, replace(first, dtype=dtypes.bfloat16)] if first.pieces > 1 else [first]
 
 
 def _workspace_bytes(problem: Problem, gpu: Gpu) -> int:
@@ -228,8 +231,6 @@ def _portions(problem: Problem, gpu: Gpu) -> list[Problem]:
 class Split:
     inner: Config
     """What multiplies the pieces."""
-    depth: int = 64
-    """How far along K one piece runs before the next has its turn."""
 
     @property
     def parts(self) -> int:
@@ -237,14 +238,14 @@ class Split:
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         largest, *others = _portions(problem, gpu)
-        way = _first_way(largest, gpu, self.depth)
+        way = _first_way(largest, gpu)
         reads, launches = (2, 5 + 2 * (self.parts > 1)) if way.pieces > 1 else (1, 1)
         nbytes = reads * costs.distinct_bytes((largest.a, largest.b)) + sum(way.nbytes)
         passes = launches * costs.LAUNCH_SECONDS + costs.memory_seconds(nbytes, gpu) / 0.9
         return (1 + len(others)) * (passes + self.inner.cost(way.sketch(), gpu))
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
-        ways = [_first_way(portion, gpu, self.depth) for portion in _portions(problem, gpu)]
+        ways = [_first_way(portion, gpu) for portion in _portions(problem, gpu)]
         spaces = _spaces(program, [way for first in ways for way in _all_ways(first)])
         for way in ways:
             self._record_portion(way, spaces, program)
@@ -303,7 +304,6 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Split]:
     most_bytes = _MOST_EXCESS * _WORKSPACE_BYTES_PER_MULTIPROCESSOR * gpu.multiprocessors
     if _workspace_bytes(way.problem, gpu) > most_bytes:
         return
-    for depth in (32, 64) if way.kernel is hopper and way.pieces > 1 else (64,):
-        ranked = _ranked(way.kernel, replace(way, depth=depth).sketch(), gpu)
-        whole, parted = ([config for config in ranked if (config.parts > 1) == splits] for splits in (0, 1))
-        yield from (Split(config, depth) for config in whole[:_OFFERED] + parted[:1])
+    ranked = _ranked(way.kernel, way.sketch(), gpu)
+    whole, parted = ([config for config in ranked if (config.parts > 1) == splits] for splits in (0, 1))
+    yield from map(Split, whole[:_OFFERED] + parted[:1])
