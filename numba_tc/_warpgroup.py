@@ -70,6 +70,10 @@ class InFlight(Struct):
     def unified(self, other: Any) -> InFlight | None:
         return self if isinstance(other, Fragment) and other.type == self.type else None
 
+    def adopted(self, other: Any) -> InFlight:
+        # Left free, a loop's first zeros are set after the fence, and ptxas then serialises every product.
+        return InFlight(self.type, tie(registers_of(other)))
+
     def refuse(self, *_: Any) -> NoReturn:
         raise UsageError(f"cannot read {self}; call acc = wgmma.wait(acc) first")
 

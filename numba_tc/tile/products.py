@@ -36,8 +36,7 @@ class InFlightTile(Struct):
         return self if repr(other) == repr(self._tile) else None
 
     def adopted(self, other: Any) -> InFlightTile:
-        # Left free, a loop's first zeros are set after the fence, and ptxas then serialises every product.
-        tile = _accumulator(other)
+        tile = _accumulator(other)  # tied for the same reason as in wgmma's InFlight
         return self.replaced(_tile=tile.replaced(registers=tie(tile.registers)))
 
     def _refuse(self, *_: Any) -> NoReturn:
