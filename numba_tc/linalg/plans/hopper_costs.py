@@ -31,7 +31,7 @@ def seconds(design: Design, problem: Problem, parts: int, gpu: Gpu) -> float:
     step_bytes = k * design.dtypes[0].nbytes
     instructions = step_bytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // 64
     waiting = (1.08 if design.consumers > 1 else 1.5) if design.promote else 1  # for partial sums to be added
-    waiting *= 1.3 if design.stages < 3 else 1
+    waiting *= 1.3 if design.stages < 3 and design.pieces == 1 else 1  # a step of pieces hides the next load
     multiplying = instructions * max(n / 2, 16 + n / 4) * waiting
     if design.dtypes[0] is dtypes.float64:
         multiplying = m * n * k / 128 * 0.9

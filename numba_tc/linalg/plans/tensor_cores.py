@@ -110,7 +110,7 @@ class Product:
     def output(self, part: Problem, warps: int, warp_shape: tuple[int, int]) -> Output:
         stored = () if part.reduction else tuple(result.dtype for result in part.results)
         shape = warp_shape[0], warp_shape[1] // (1 + self.is_paired)
-        return Output(part.epilogue, part.reduction, stored, self.is_paired, warps, shape)
+        return Output(part.epilogue, part.reduction, stored, self.is_paired, warps, shape, self.promotes)
 
 
 def with_unit_stride(tensor: Tensor, order: Order) -> Tensor:
