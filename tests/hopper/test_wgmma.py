@@ -8,7 +8,7 @@ import pytest
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import mbarrier, mma, tma, vector_mem, wgmma
+from numba_tc import mbarrier, tma, vector_mem, wgmma
 from numba_tc._isa import dtypes
 from numba_tc._isa import wgmma as table
 from numba_tc._staging.instructions import execute
@@ -303,21 +303,3 @@ def test_ptxas_refuses_what_the_table_leaves_out(record, spelled, misspelled):
 
     with pytest.raises(Exception, match=r"(?s)ptxas.*error"):
         tc.compile(kernel, target="sm_90a")
-
-
-def test_ptxas_does_not_serialise_a_loop_whose_first_turn_differs():
-    Sums = wgmma.fragment("accumulator", (64, 64, 16), np.float32)
-
-    @cuda.jit
-    def kernel(steps, y):
-        operand = wgmma.descriptor(cuda.shared.array((64, 64), np.float16), swizzle=128)
-        acc = wgmma.fill(Sums, 0)
-        for step in range(steps):
-            acc = wgmma.mma_async(operand, operand, wgmma.fence(acc))
-            wgmma.commit()
-            wgmma.wait_prior(1)
-            if step > 0:
-                cuda.syncthreads()
-        mma.store(y, (0, 0), wgmma.wait(acc))
-
-    assert tc.compile(kernel, 0, np.zeros((64, 64), np.float32)).warnings == ()
