@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from numba_tc import pipeline, tile, tma, warp
+from numba_tc import mbarrier, tile, tma, warp
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
+from numba_tc._staging.barriers import Barriers
 from numba_tc._staging.control import branch, when
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static, Struct
-from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, smaller
+from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, select, smaller, special_register
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction, State
 from numba_tc.linalg.schedule import Job
@@ -33,8 +34,8 @@ class Destination(NamedTuple):
     operands: tuple[Any, ...]
     results: tuple[Any, ...]
     """Arrays, or their tensor maps; for a reduction, what `Reduction.store` takes."""
-    maps: tuple[Any, ...] = ()
-    """Tensor maps of matrix operands, with a block's tile as their box."""
+    maps: tuple[tuple[Any, Any], ...] = ()
+    """For each prefetched operand, tensor maps for a block's tile and for 16 rows of a warp's."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Output(Static):
     buffers: int = 1
     """How many strips of each result a warp can have on their way out."""
     prefetched: tuple[int, ...] = ()
-    """The matrix operands that are copied to shared memory while the product runs."""
+    """The matrix operands that TMA copies to shared memory while the product runs."""
     is_dynamic: bool = False
     """Whether its shared memory is the start of the dynamic one."""
 
@@ -68,7 +69,8 @@ class Output(Static):
         """The shape, the dtype and the stages of each of its shared tiles."""
         staged = [(self.strip, dtype, self.warps * self.buffers) for dtype in self.stored]
         held = [self.epilogue.operands[index].dtype for index in self.prefetched]
-        return staged + [(self.warp_shape, dtype, self.warps) for dtype in held]
+        rows, columns = self.warp_shape
+        return staged + [((16, columns), dtype, self.warps * rows // 16) for dtype in held]
 
     @property
     def shared_bytes(self) -> int:
@@ -82,7 +84,16 @@ class Output(Static):
                 tile.shared(shape, dtype, stages, dynamic_offset_bytes=offset if self.is_dynamic else None)
             )
             offset += _rounded_bytes(shape, dtype, stages)
-        return Writer(self, destination, tuple(tiles), warp.index())
+        barriers = mbarrier.shared(self.warps) if self.prefetched else None
+        if barriers:  # the kernel's own barriers are set up next, and their fence serves these too
+            with when(special_register("tid.x") == 0):
+                for index in range(self.warps):
+                    mbarrier.init(barriers[index], 1)
+        parity = cast(0, dtypes.int32)
+        return Writer(self, destination, tuple(tiles), barriers, warp.index(), parity, self.first_states())
+
+    def first_states(self) -> tuple[State, ...]:
+        return (self.reduction.identity(),) * (self.warp_shape[0] // 8) if self.reduction else ()
 
 
 def _rounded_bytes(shape: tuple[int, int], dtype: DType, stages: int) -> int:
@@ -105,24 +116,29 @@ class Writer(Struct):
     output: Output
     destination: Destination
     tiles: tuple[tile.SharedTile, ...]
+    barriers: Barriers | None
     warp: Value
+    parity: Value
+    """Of the phase in which this warp's prefetched operands arrive."""
+    states: tuple[State, ...]
+    """Of a reduction, for each of the thread's rows."""
     corner: tuple[Value, ...] = ()
     """The matrix, the row and the column of the warp's first element."""
     tops: tuple[int, ...] = ()
     """How far below that its blocks of 16 rows are."""
     fetched: tuple[Any, ...] = ()
 
-    @operation(scope="warp")
-    def start(self) -> tuple[State, ...]:
-        """The states that a job starts with."""
-        reduction = self.output.reduction
-        return (reduction.identity(),) * (self.output.warp_shape[0] // 8) if reduction else ()
-
     @operation
     def prefetch(self, matrix: Value, row: Scalar, column: Scalar) -> None:
         """In one thread, well ahead of `prepare`: start bringing a tile of each matrix operand into L2."""
-        for tensor_map in self.destination.maps:
-            tma.prefetch(tensor_map, (matrix, row, column // (1 + self.output.is_paired)))
+        for index, (tensor_map, _) in zip(self.output.prefetched, self.destination.maps):
+            tma.prefetch(
+                tensor_map, (self._matrix_of(index, matrix), row, column // (1 + self.output.is_paired))
+            )
+
+    def _matrix_of(self, index: int, matrix: Value) -> Value:
+        """The map of an operand that the batch shares has one matrix."""
+        return select(self.destination.operands[index].strides[0] == 0, 0, matrix)
 
     @operation(scope="warp")
     def prepare(self, acc: RegisterTile, matrix: Value, row: Scalar, column: Scalar) -> Writer:
@@ -131,6 +147,8 @@ class Writer(Struct):
         column = cast(narrowed(column) + left, dtypes.int32) // (1 + self.output.is_paired)
         tops = tuple(16 * acc.grid[0] * block for block in range(acc.blocks[0]))
         placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, dtypes.int32), column), tops=tops)
+        if self.output.prefetched:
+            placed._copy_operands()
         return placed.replaced(fetched=tuple(map(placed._fetch, range(len(self.destination.operands)))))
 
     def _fetch(self, index: int) -> Any:
@@ -150,19 +168,28 @@ class Writer(Struct):
             )
         if operand.kind is Kind.COLUMN:
             return tile.load(argument, (matrix, 0, column), (1, self.output.warp_shape[1]), tile.team(1))
-        if index in self.output.prefetched:
-            warp.sync()
-            for block, top in enumerate(self.tops):
-                part = self._prefetched(index).part((16 * block, 0), (16, self.output.warp_shape[1]))
-                tile.copy_async(part, argument, (matrix, row + top, column), warps=tile.team(1), aligned=True)
-            pipeline.commit()
         return None
 
     def _rows(self) -> list[Value]:
         return [self.corner[1] + lane() // 4 + (top + half) for top in self.tops for half in (0, 8)]
 
-    def _prefetched(self, index: int) -> tile.SharedTile:
-        return self.tiles[len(self.output.stored) + self.output.prefetched.index(index)][self.warp]
+    def _prefetched(self, index: int, block: int) -> tile.SharedTile:
+        tiles = self.tiles[len(self.output.stored) + self.output.prefetched.index(index)]
+        return tiles[self.warp * len(self.tops) + block]
+
+    def _copy_operands(self) -> None:
+        assert self.barriers
+        (matrix, row, column), barrier = self.corner, self.barriers[self.warp]
+        copies = [
+            (self._prefetched(index, block), tensor_map, (self._matrix_of(index, matrix), row + top, column))
+            for index, (_, tensor_map) in zip(self.output.prefetched, self.destination.maps)
+            for block, top in enumerate(self.tops)
+        ]
+        warp.sync()
+        with when(warp.elect()):
+            mbarrier.arrive_expect_tx(barrier, sum(copy[0].nbytes for copy in copies))
+            for copy in copies:
+                tile.copy_async(*copy, barrier)
 
     def _operand(self, index: int, strip: RegisterTile, block: int, left: int) -> Sequence[Value]:
         """An operand's value at each of the thread's elements of a strip."""
@@ -184,7 +211,7 @@ class Writer(Struct):
             values = dict(zip(fetched.offsets, fetched.elements))
             return [values[0, left + across] for _, across in strip.offsets]
         if index in self.output.prefetched:
-            return tile.read(self._prefetched(index), (16 * block, left), strip.shape, strip.warps).elements
+            return tile.read(self._prefetched(index, block), (0, left), strip.shape, strip.warps).elements
         corner = matrix, row + self.tops[block], column + left
         return tile.load(self.destination.operands[index], corner, strip.shape, strip.warps).elements
 
@@ -199,9 +226,8 @@ class Writer(Struct):
             complex_dtype = dtypes.complex64 if acc.dtype is dtypes.float32 else dtypes.complex128
             return join([held[row, real], held[row, real + 8]], complex_dtype)
 
-        if output.prefetched:
-            pipeline.wait_prior(0)
-            warp.sync()
+        if self.barriers:
+            mbarrier.wait(self.barriers[self.warp], self.parity)
         for block, top in enumerate(self.tops):
             for left in range(0, output.warp_shape[1], strip.shape[1]):
                 products = [product(top + down, left + across) for down, across in strip.offsets]
@@ -212,13 +238,13 @@ class Writer(Struct):
                 yield _Strip(block, left, tuple(strip.holding(values) for values in zip(*results)))
 
     @operation(scope="warp")
-    def take(self, acc: RegisterTile, states: tuple[State, ...]) -> tuple[State, ...]:
+    def take(self, acc: RegisterTile) -> Writer:
         """Store the tile, or reduce it into the states."""
-        if self.output.reduction:
-            return self._reduce(acc, states)
-        for number, strip in enumerate(self._strips(acc)):
-            self._store(strip, number)
-        return states
+        states = self._reduce(acc) if self.output.reduction else ()
+        if not self.output.reduction:
+            for number, strip in enumerate(self._strips(acc)):
+                self._store(strip, number)
+        return self.replaced(parity=self.parity ^ 1, states=states, corner=(), tops=(), fetched=())
 
     def _store(self, strip: _Strip, number: int) -> None:
         output, (matrix, row, column) = self.output, self.corner
@@ -244,11 +270,11 @@ class Writer(Struct):
             for buffer, result in zip(buffers, self.destination.results):
                 copy_out(result, corner, buffer, tile.team(1))
 
-    def _reduce(self, acc: RegisterTile, states: tuple[State, ...]) -> tuple[State, ...]:
-        reduction, updated = self.output.reduction, list(states)
+    def _reduce(self, acc: RegisterTile) -> tuple[State, ...]:
+        reduction = self.output.reduction
         assert reduction is not None
         first = self.corner[2] + lane() % 4 * 2
-        rows: list[dict[int, Value]] = [{} for _ in states]
+        rows: list[dict[int, Value]] = [{} for _ in self.states]
         for block, left, (values,) in self._strips(acc):
             for (down, across), value in zip(values.offsets, values.elements):
                 rows[2 * block + down // 8][left + across] = value
@@ -259,19 +285,20 @@ class Writer(Struct):
 
         is_whole = self.corner[2] + self.output.warp_shape[1] <= self.destination.n
         summaries = branch(is_whole, lambda: summarised(False), lambda: summarised(True))
-        return tuple(map(reduction.combine, updated, summaries))
+        return tuple(map(reduction.combine, self.states, summaries))
 
     @operation(scope="warp")
-    def finish(self, acc: RegisterTile, job: Job, row: Scalar, states: tuple[State, ...]) -> None:
+    def finish(self, acc: RegisterTile, job: Job, row: Scalar) -> Writer:
         """Write a job's reductions. Warps side by side in the tile count as further parts."""
         if reduction := self.output.reduction:
             down, across = acc.grid
             part = job.part * across + acc.warps.warp // down
             first = narrowed(row) + acc.origin[0]
-            for offset, state in zip(sorted({down for down, _ in acc.offsets}), states):
+            for offset, state in zip(sorted({down for down, _ in acc.offsets}), self.states):
                 writes = (lane() % 4 == 0) & (first + offset < self.destination.m)
                 position = part, job.matrix, first + offset
                 reduction.store(self.destination.results, position, reduction.across_lanes(state, 4), writes)
+        return self.replaced(states=self.output.first_states())
 
     @operation(scope="warp")
     def close(self) -> None:

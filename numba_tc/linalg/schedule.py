@@ -139,9 +139,9 @@ class Schedule(Static):
             k, steps = part * work.share * self.tile[2], smaller(steps - part * work.share, work.share)
         steps = larger(steps, 1)  # which it is, but the compiler would keep code for an empty loop
         if down > 1:
-            row = row * down + cluster.rank()
+            row = row * down + cluster.rank() % down
         if across > 1:
-            column = column * across + cluster.rank()
+            column = column * across + cluster.rank() // down
         return Job(
             a_matrix, b_matrix, matrix, part, row * self.tile[0], column * self.tile[1], tiles, k, steps
         )

@@ -60,7 +60,7 @@ def copy_async(
     *,
     warps: Any = None,
     aligned: bool = False,
-    multicast: int = 1,
+    multicast: int | tuple[int, int] = 1,
     eviction: str | None = None,
 ) -> None:
     """Start filling a shared tile, with zeros for what lies outside the source.
@@ -71,14 +71,15 @@ def copy_async(
     which leaves out the code for other arrays.
 
     From a `tile.tensor_map`, one thread calls it, and `barrier` receives `destination.nbytes` bytes.
-    With `multicast=n`, each block of a cluster of `n` loads a part of the tile for all of them.
+    With `multicast=n`, each block of a cluster of `n` loads a part of the tile for all of them. With
+    `multicast=(n, step)`, each `n` blocks of a larger cluster whose ranks are `step` apart do so.
 
     Example:
         `tile.copy_async(a[ring.stage], a_map, (i, k), ring.barrier)`
     """
     tile = as_shared_tile(destination, "destination")
     if isinstance(source, StagedTensorMap):
-        _load_boxes(tile, source, index, barrier, constant(multicast, "multicast"), eviction)
+        _load_boxes(tile, source, index, barrier, multicast, eviction)
         return
     if barrier is not None or multicast != 1 or eviction is not None:
         raise UsageError(f"takes barrier, multicast and eviction only with a tensor map, got {source}")
@@ -210,16 +211,23 @@ def _coordinates(index: Any, corner: Place) -> tuple[Scalar, ...]:
 
 
 def _load_boxes(
-    tile: SharedTile, tensor_map: Any, index: Any, barrier: Any, blocks: int, eviction: str | None
+    tile: SharedTile, tensor_map: Any, index: Any, barrier: Any, multicast: Any, eviction: str | None
 ) -> None:
+    blocks, step = (
+        constant(each, "multicast")
+        for each in (multicast if isinstance(multicast, tuple) else (multicast, 1))
+    )
     corners = boxes.corners(tile, tensor_map, blocks)
-    share, rank = len(corners) // blocks, cluster.rank() if blocks > 1 else 0
+    share, rank, mask = len(corners) // blocks, 0, None
+    if blocks > 1:
+        own = cluster.rank()
+        rank = own // step % blocks
+        mask = sum(1 << block * step for block in range(blocks)) << own - rank * step
     for number in range(share):
         corner: Place = corners[number]
         for block in range(1, blocks):
             other = corners[block * share + number]
             corner = select(rank == block, other[0], corner[0]), select(rank == block, other[1], corner[1])
-        mask = 2**blocks - 1 if blocks > 1 else None
         tma.load(
             tile.unswizzled(corner), tensor_map, _coordinates(index, corner), barrier, mask, eviction=eviction
         )

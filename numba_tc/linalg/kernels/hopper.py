@@ -95,14 +95,12 @@ def build(design: Design) -> Any:
                         column = job.column + count * n
                         writer.prefetch(job.matrix, job.row, column)
                         for step in range(job.steps):
-                            a_tile, b_tile, at = a[ring.stage], b[ring.stage], job.k + step * k
+                            a_tile, b_tile, barrier = a[ring.stage], b[ring.stage], ring.barrier
+                            a_corner = job.a_matrix, job.row, job.k + step * k
+                            b_corner = job.b_matrix, job.k + step * k, column
                             ring.acquire(a_tile.nbytes + b_tile.nbytes)
-                            tile.copy_async(
-                                a_tile, a_map, (job.a_matrix, job.row, at), ring.barrier, multicast=across
-                            )
-                            tile.copy_async(
-                                b_tile, b_map, (job.b_matrix, at, column), ring.barrier, multicast=down
-                            )
+                            tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
+                            tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
         else:
             if consumers > 1:
@@ -117,7 +115,6 @@ def build(design: Design) -> Any:
 
             for number in range(cluster.index() + team * cluster.count(), jobs, teams * cluster.count()):
                 job = schedule.job(work, number)
-                states = writer.start()
                 for count in range(job.tiles):
                     prepared = writer.prepare(zeros, job.matrix, job.row + top, job.column + count * n)
                     if is_synchronous:
@@ -146,8 +143,8 @@ def build(design: Design) -> Any:
                         acc = tile.wait(running)
                         ring.release()
                         ring = ring.next(1 + (teams - 1) * job.steps if design.alternate else 1)
-                    states = prepared.take(acc, states)
-                writer.finish(zeros, job, job.row + top, states)
+                    writer = prepared.take(acc)
+                writer = writer.finish(zeros, job, job.row + top)
             writer.close()
 
         if blocks > 1:  # a block's barriers must outlive its neighbour's last arrival

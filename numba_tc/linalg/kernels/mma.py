@@ -83,7 +83,6 @@ def build(design: Design) -> Any:
             return
         job = schedule.job(work, cuda.blockIdx.x)
 
-        states = writer.start()
         for count in range(job.tiles):  # more than one only in a reduction
             column = job.column + count * n
 
@@ -140,7 +139,7 @@ def build(design: Design) -> Any:
 
             cuda.syncthreads()
             prepared = writer.prepare(zeros, job.matrix, job.row, column)
-            states = prepared.take(total if design.promote else acc, states)
-        writer.finish(zeros, job, job.row, states)
+            writer = prepared.take(total if design.promote else acc)
+        writer.finish(zeros, job, job.row)
 
     return reference

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from numba_tc import tile
 from numba_tc._isa import dtypes, wgmma
@@ -64,19 +64,22 @@ class Hopper:
         output = product.output(part, 4 * self.consumers, (self._rows // 4, self.tile[1]))
         for index in _matrix_operands(part):
             with_it = replace(output, prefetched=(*output.prefetched, index))
-            output = with_it if stages(with_it) >= 3 else output
+            has_whole_pieces = output.warp_shape[1] * part.epilogue.operands[index].dtype.nbytes % 16 == 0
+            output = with_it if has_whole_pieces and stages(with_it) >= 3 else output
         if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4):
             output = narrow
-        if output.stored and all(_suits_tma(result) for result in part.results):
+        if output.stored and all(_can_store(result) for result in part.results):
             strips = math.prod(output.warp_shape) // math.prod(output.strip)
             options = [replace(output, uses_tma=True, buffers=n) for n in (4, 2, 1) if strips % n == 0]
             output = next(option for option in options if stages(option) >= min(stages(output), 5))
+        # The producer prefetches operands as it starts a tile. From many tiles ahead they would not stay in L2.
+        most_stages = max(2, schedule.counts(product.problem)[2]) if output.prefetched else _MOST_STAGES
         return hopper.Design(
             schedule,
             output,
             product.dtypes,
             product.orders,
-            stages(output),
+            min(stages(output), most_stages),
             self.consumers,
             alternate=self.roles == "alternate",
             take_turns=self.roles != "share",
@@ -125,12 +128,14 @@ class Hopper:
             results = [
                 _map(program, item, output.strip) if output.uses_tma else item for item in part.results
             ]
+            operands = [
+                item if item.strides[0] else item[:1]
+                for item in map(_matrix_operands(part).get, output.prefetched)
+            ]
+            width = output.warp_shape[1]
             maps = [
-                program.tensor_map(
-                    item if item.strides[0] else item[:1], (1, m, output.warp_shape[1]), inner_axis=2
-                )
-                for item in _matrix_operands(part).values()
-                if _suits_tma(item)
+                (program.tensor_map(item, (1, m, width), inner_axis=2), _map(program, item, (16, width)))
+                for item in operands
             ]
             program.launch(
                 hopper.build(design),
@@ -144,20 +149,22 @@ class Hopper:
             )
 
 
-def _matrix_operands(problem: Problem) -> dict[int, Tensor]:
-    """Those of the epilogue's operands that are whole matrices with aligned rows, by their place."""
+def _matrix_operands(problem: Problem) -> dict[int, Any]:
+    """Those of the epilogue's operands that are whole matrices which TMA can load, by their place."""
     return {
         index: argument
         for index, (operand, argument) in enumerate(zip(problem.epilogue.operands, problem.operands))
-        if operand.kind is Kind.MATRIX
-        and isinstance(argument, Tensor)
-        and packing.run_alignment(argument, 2) == 16
+        if operand.kind is Kind.MATRIX and isinstance(argument, Tensor) and _can_load(argument)
     }
 
 
-def _suits_tma(matrices: Tensor) -> bool:
+def _can_load(matrices: Tensor) -> bool:
+    return matrices.dtype.bits <= 64 and packing.is_packed(matrices, matrices.dtype, "row")
+
+
+def _can_store(matrices: Tensor) -> bool:
     ends_evenly = matrices.shape[2] * matrices.dtype.nbytes % 16 == 0  # TMA clips a store in 16-byte pieces
-    return ends_evenly and matrices.dtype.bits <= 64 and packing.is_packed(matrices, matrices.dtype, "row")
+    return ends_evenly and _can_load(matrices)
 
 
 def _map(
@@ -190,7 +197,7 @@ _SHAPES = (
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
     product = _product(problem, gpu)
-    for shape, cluster in itertools.product(_SHAPES, ((1, 1), (2, 1), (1, 2))):
+    for shape, cluster in itertools.product(_SHAPES, ((1, 1), (2, 1), (1, 2), (2, 2))):
         config = replace(shape, cluster=cluster)
         if product is None or not config._suits(product):
             continue
