@@ -11,9 +11,9 @@ from typing import Any
 
 from benchmarks import cases, report
 from benchmarks.report import OURS, PEERS
-from benchmarks.workers import Worker, set_up_peers, warm
+from benchmarks.workers import Worker, set_up_peers, warm, warming_jobs
 
-BEYOND = ("host", "launch", "first-call", "mma", "ladder", "attention", "numpy", "simulator")
+BEYOND = ("host", "launch", "first-call", "mma", "ladder", "attention", "jobs", "numpy", "simulator")
 
 
 def parse() -> argparse.Namespace:
@@ -51,7 +51,8 @@ def run(options: argparse.Namespace, saved: Path) -> dict[str, Any]:
     set_up_peers(options.cache)
     worker = Worker()
     try:
-        machine = worker.call("measure", "machine")
+        with warming_jobs(options.jobs if {"jobs", "beyond"} & set(options.only) else 0):
+            machine = worker.call("measure", "machine")
     except Exception as error:
         sys.exit(f"The benchmark needs an NVIDIA GPU and `pip install '.[benchmark]'`: {error}")
     results: dict[str, Any] = {

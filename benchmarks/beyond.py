@@ -14,7 +14,7 @@ import torch
 from numba import cuda
 
 import numba_tc as tc
-from benchmarks import data, kernels
+from benchmarks import data, jobs, kernels
 from benchmarks.report import Measured
 from benchmarks.timing import host_seconds
 
@@ -99,6 +99,7 @@ MEASUREMENTS = {
     "mma": kernels.mma,
     "ladder": kernels.ladder,
     "attention": kernels.attention,
+    "jobs": jobs.jobs,
     "numpy": numpy_round_trip,
     "simulator": simulator,
 }

@@ -7,6 +7,8 @@ import multiprocessing
 import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +62,22 @@ def warm(chosen: list[cases.Case], names: list[str], jobs: int, log: Path) -> No
         print(
             f"compiled {done} of {len(workers)} ({name}), {time.monotonic() - start:.0f} s", file=sys.stderr
         )
+
+
+@contextmanager
+def warming_jobs(cores: int) -> Iterator[None]:
+    """Compile the examples' jobs meanwhile."""
+    count = (cores + 1) // 2
+    workers = [processes.Process(target=call, args=("jobs", "warm", index, count)) for index in range(count)]
+    for worker in workers:
+        worker.start()
+    try:
+        yield
+        for worker in workers:
+            worker.join(CASE_SECONDS)
+    finally:
+        for worker in workers:
+            worker.kill()
 
 
 class Worker:
