@@ -21,6 +21,9 @@ Identity = tuple[int, Hashable]
 """An array's pointer, and a signature of everything else that a plan may depend on."""
 
 
+_MOST_SEEN = 4096
+
+
 class Library:
     """The base serves producers that have no allocator for us to use: their results are Numba arrays."""
 
@@ -189,6 +192,8 @@ class PyTorch(Library):
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
         self.mark_written = torch.autograd.graph.increment_version
+        self._guards: dict[Hashable, tuple[Callable[[Any], bool], object]] = {}
+        self._seen: dict[int, tuple[Callable[[Any], bool], Identity]] = {}
 
     def view(self, array: Any) -> View:
         torch = self._torch
@@ -212,19 +217,25 @@ class PyTorch(Library):
         return view
 
     def identify(self, array: Any) -> Identity:
+        """Asking a tensor for each fact takes three times as long as one of torch.compile's guards."""
         try:
             pointer = array.data_ptr()
-            return pointer, (
-                array.shape,
-                array.stride(),
-                dtype := array.dtype,
-                array.get_device(),
-                pointer & 15,
-                array.requires_grad and self._torch.is_grad_enabled(),
-                array.is_neg() or (dtype.is_complex and array.is_conj()),
-            )
+            if (seen := self._seen.get(pointer)) and seen[0](array):
+                return seen[1]
+            is_lazy = array.is_neg() or array.is_conj()
+            signature = array.shape, array.stride(), array.dtype, array.get_device(), pointer & 15, is_lazy
         except RuntimeError:  # It has no plain storage, and making a view says what to do about that.
             return super().identify(array)
+        if array.requires_grad:
+            return pointer, (signature, self._torch.is_grad_enabled())
+        if len(self._seen) + len(self._guards) > _MOST_SEEN:
+            self._seen, self._guards = {}, {}
+        if (guard := self._guards.get(signature)) is None:
+            guards = self._torch._C._dynamo.guards.TensorGuards
+            guard = guards(array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check, token(signature)
+            self._guards[signature] = guard
+        self._seen[pointer] = guard[0], (pointer, guard[1])
+        return pointer, guard[1]
 
     def pointer(self, array: Any) -> int:
         return array.data_ptr()
