@@ -172,10 +172,23 @@ class Kernel:
             return self._functions[types, device]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, (self.py_func, self.cluster, self.options, self._signatures)
+        parts = self.py_func, self.cluster, self.options, self._signatures
+        return _unpickle, (Fingerprint((self.py_func.__qualname__, *parts), locations=True).digest, *parts)
 
     def __repr__(self) -> str:
         return f"<tc.jit kernel {self.py_func.__qualname__}>"
+
+
+_unpickled: dict[str, Kernel] = {}
+
+
+def _unpickle(digest: str | None, *parts: Any) -> Kernel:
+    """A worker gets the same kernel anew with each task, and must not compile it each time."""
+    if digest is None:
+        return Kernel(*parts)
+    if (kernel := _unpickled.get(digest)) is None:
+        _remember(_unpickled, digest, kernel := Kernel(*parts))
+    return kernel
 
 
 def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:

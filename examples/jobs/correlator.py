@@ -5,6 +5,7 @@ from numba import cuda
 
 import numba_tc as tc
 
+# --8<-- [start:job]
 LONGEST_RUN = 2**16  # So many products of two int8 cannot overflow the int32 in which they are summed.
 
 
@@ -18,6 +19,7 @@ def correlate(samples, run=LONGEST_RUN):
     runs = (parts[:, start : start + run] for start in range(0, times, run))
     sums = sum(tc.gemm(part.mT, part, out_dtype=np.int64) for part in runs)
     return sums[:, ::2, ::2] + sums[:, 1::2, 1::2], sums[:, 1::2, ::2] - sums[:, ::2, 1::2]
+    # --8<-- [end:job]
 
 
 def main():

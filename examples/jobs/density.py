@@ -8,6 +8,7 @@ from numba import cuda
 import numba_tc as tc
 
 
+# --8<-- [start:job]
 def log_density(queries, samples, bandwidth):
     """-|q - s|² / 2 is q·s - |s|² / 2 - |q|² / 2, and the last term can wait until after the sum."""
     count, dimensions = samples.shape
@@ -17,6 +18,7 @@ def log_density(queries, samples, bandwidth):
     sums = tc.gemm_reduce(queries, samples.T, "logsumexp", c=(samples * samples).sum(1), beta=-0.5)
     volume = dimensions * math.log(bandwidth * math.sqrt(2 * math.pi))
     return sums - (queries * queries).sum(1) / 2 - (math.log(count) + volume)
+    # --8<-- [end:job]
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import operator
 
 import numpy as np
 from numba import cuda
@@ -37,14 +38,20 @@ def on_one_gpu(points):
 
 def on_cluster(points, client):
     """Each worker keeps a share of the points on its GPU, and only centres and sums travel."""
-    workers = list(client.nthreads())
-    shares = {
-        worker: client.submit(tc.to_device, client.scatter(share, worker, hash=False), workers=worker)
-        for worker, share in zip(workers, np.array_split(points, min(len(workers), len(points))))
+    client.wait_for_workers(1)
+    workers = list(client.nthreads())[: len(points)]
+    holders = {
+        name: client.submit(on_one_gpu, client.scatter(share, name, hash=False), workers=name)
+        for name, share in zip(workers, np.array_split(points, len(workers)))
     }
-    return lambda centres: sum(
-        client.gather([client.submit(cluster_sums, shares[name], centres, workers=name) for name in shares])
-    )
+
+    def sums_for(centres):
+        tasks = [
+            client.submit(operator.call, holders[name], centres, workers=name, pure=False) for name in workers
+        ]
+        return sum(client.gather(tasks))
+
+    return sums_for
 
 
 def kmeans(points, centres, steps, client=None):
@@ -66,7 +73,7 @@ def local_client(workers):
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
         for index, worker in enumerate(client.nthreads()):
-            client.submit(use_gpu, index, workers=worker).result()
+            client.submit(use_gpu, index, workers=worker, pure=False).result()
         yield client
 
 

@@ -6,6 +6,7 @@ from numba import cuda
 import numba_tc as tc
 
 
+# --8<-- [start:job]
 def nearest(queries, points):
     """The index of each query's nearest point, and the squared distance to it."""
     # |q|² - 2 q·p + |p|² would cancel far from the origin. A float32 mean of all the points would drift.
@@ -13,6 +14,7 @@ def nearest(queries, points):
     queries, points = queries - origin, points - origin
     index = tc.gemm_reduce(queries, points.T, "argmin", alpha=-2, c=(points * points).sum(1))
     return index, ((queries - points[index]) ** 2).sum(1)
+    # --8<-- [end:job]
 
 
 def main():

@@ -8,6 +8,7 @@ from numba import cuda
 import numba_tc as tc
 
 
+# --8<-- [start:job]
 def finish(total, scale, bias):
     x = total * scale + bias
     return x / 2 * (1 + math.erf(x * math.sqrt(0.5)))
@@ -16,6 +17,7 @@ def finish(total, scale, bias):
 def layer(x, weights, scales, bias):
     """float16 holds every int8, so scaling the sums, and not the weights, rounds nothing on the way."""
     return tc.gemm(x, weights.T, epilogue=(finish, scales, bias))
+    # --8<-- [end:job]
 
 
 def quantize(weights):

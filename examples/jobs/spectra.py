@@ -6,6 +6,7 @@ from numba import cuda
 import numba_tc as tc
 
 
+# --8<-- [start:job]
 def dft_matrix(length):
     return np.fft.fft(np.eye(length)).astype(np.complex64)
 
@@ -18,6 +19,7 @@ def power_spectra(frames, window, dft):
         prologue_b=(lambda twiddle, weight: twiddle * weight, window[:, None]),
         epilogue=lambda z: z.real * z.real + z.imag * z.imag,
     )
+    # --8<-- [end:job]
 
 
 def main():
