@@ -112,7 +112,7 @@ def _(numba_type: Any, value: Any) -> Any:
             strides[-1 if numba_type.layout == "C" else 0] = dtype.nbytes
     else:
         strides = [dtype.nbytes * math.prod(shape[axis + 1 :]) for axis in axes]
-    space = getattr(numba_type, "space", "generic")
+    space: Any = getattr(numba_type, "space", "generic")
     pointer = Value(dtypes.pointer, data)
     return Array(pointer, shape, tuple(strides), dtype, numba_type.layout, space, not numba_type.mutable)
 

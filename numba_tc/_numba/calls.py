@@ -1,4 +1,4 @@
-"""Typing and lowering of everything that a kernel does with a staged object: calls, attributes, operators."""
+"""Typing and lowering of the calls and the attributes of staged objects."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numba.cuda import types
 from numba.cuda.core.errors import TypingError
 from numba.cuda.core.imputils import builtin_registry as lowering_registry
 from numba.cuda.typing import signature
-from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate
+from numba.cuda.typing.templates import AttributeTemplate
 from numba.cuda.typing.templates import builtin_registry as typing_registry
 from numba.cuda.typing.typeof import typeof_impl
 
@@ -31,25 +31,27 @@ def _run(action: Callable[..., Any], arguments: Sequence[Any], keywords: Keyword
     return action(*arguments[:positional], **dict(zip(keywords, arguments[positional:])))
 
 
+def result_type(action: Callable[..., Any], argument_types: tuple[Any, ...], keywords: Keywords = ()) -> Any:
+    """The type of what `action` returns for staged arguments of these types, found by a dry run."""
+    return _dry_run(action, argument_types, keywords, compile_settings())
+
+
 @functools.lru_cache(maxsize=4096)  # inference asks many times
-def _result_type(
+def _dry_run(
     action: Callable[..., Any], argument_types: tuple[Any, ...], keywords: Keywords, settings: Any
 ) -> Any:
     try:
         with DryRun().activated():
             return type_of(_run(action, [unbox(numba_type, None) for numba_type in argument_types], keywords))
     except TypeError as error:  # a broken rule, or arguments that do not fit the signature
-        name = argument_types[0] if action is operator.call else action.__name__
+        name = argument_types[0] if action is operator.call else action.__name__.lstrip("_")
         raise TypingError(f"{name}: {error}") from None
 
 
-def call_result_type(argument_types: tuple[Any, ...], keywords: Keywords) -> Any:
-    return _result_type(operator.call, argument_types, keywords, compile_settings())
-
-
-def _lower(
+def lower(
     action: Callable[..., Any], context: Any, builder: Any, typed: Any, values: Any, keywords: Keywords = ()
 ) -> Any:
+    """Emit what `action` does to the staged objects that `values` hold, and return the LLVM result."""
     with LlvmBackend(context, builder).activated():
         result = _run(action, [unbox(*pair) for pair in zip(typed.args, values)], keywords)
         return box(result, typed.return_type)
@@ -59,7 +61,7 @@ def _lower(
 def _lower_call(context: Any, builder: Any, typed: Any, values: Any) -> Any:
     callee, *argument_types = typed.args
     typed = signature(typed.return_type, callee.called, *argument_types)
-    return _lower(operator.call, context, builder, typed, values, callee.keywords)
+    return lower(operator.call, context, builder, typed, values, callee.keywords)
 
 
 @functools.cache
@@ -78,45 +80,21 @@ class _Attributes(AttributeTemplate):
     key = StagedType
 
     def generic_resolve(self, owner: StagedType, name: str) -> Any:
-        return None if name.startswith("_") else _result_type(_getter(name), (owner,), (), compile_settings())
+        return None if name.startswith("_") else result_type(_getter(name), (owner,))
 
 
 @lowering_registry.lower_getattr_generic(StagedType)
 def _lower_attribute(context: Any, builder: Any, owner: StagedType, value: Any, name: str) -> Any:
-    result_type = _result_type(_getter(name), (owner,), (), compile_settings())
-    is_method = isinstance(result_type, StagedType) and isinstance(placeholder(result_type.form), Method)
-    if is_method and result_type.runs == owner.runs:  # it holds the same registers
+    found = result_type(_getter(name), (owner,))
+    is_method = isinstance(found, StagedType) and isinstance(placeholder(found.form), Method)
+    if is_method and found.runs == owner.runs:  # it holds the same registers
         return value
-    return _lower(_getter(name), context, builder, signature(result_type, owner), [value])
-
-
-def _register_operator(key: Any, action: Callable[..., Any], arity: int) -> None:
-    @typing_registry.register_global(key)
-    class Template(AbstractTemplate):
-        prefer_literal = True
-
-        def generic(self, args: tuple[Any, ...], kws: Any) -> Any:
-            if len(args) == arity and any(isinstance(argument, StagedType) for argument in args):
-                return signature(_result_type(action, args, (), compile_settings()), *args)
-            return None
-
-    pairs = [(StagedType, types.Any), (types.Any, StagedType), (StagedType, StagedType)]
-    for pattern in pairs if arity == 2 else [(StagedType, *[types.Any] * (arity - 1))]:
-        lowering_registry.lower(key, *pattern)(lambda *arguments: _lower(action, *arguments))
-
-
-for _name in ("add", "sub", "mul", "truediv"):
-    _register_operator(getattr(operator, _name), getattr(operator, _name), 2)
-    _register_operator(getattr(operator, "i" + _name), getattr(operator, _name), 2)
-_register_operator(operator.getitem, operator.getitem, 2)
-_register_operator(operator.setitem, operator.setitem, 3)
-_register_operator(operator.neg, operator.neg, 1)
-_register_operator(len, lambda item: item.__len__(), 1)  # which may be known only at run time
+    return lower(_getter(name), context, builder, signature(found, owner), [value])
 
 
 @lowering_registry.lower_cast(StagedType, StagedType)
 def _cast_to_unified(context: Any, builder: Any, source: Any, wanted: Any, value: Any) -> Any:
-    return _lower(placeholder(wanted.form).adopted, context, builder, signature(wanted, source), [value])
+    return lower(placeholder(wanted.form).adopted, context, builder, signature(wanted, source), [value])
 
 
 @lowering_registry.lower_constant(StagedType)

@@ -3,49 +3,18 @@
 from __future__ import annotations
 
 import re
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 from cuda.core import Linker, LinkerOptions
 from numba.cuda import compiler, dispatcher, types
-from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import driver, nvvm
 
 from numba_tc._isa.compiled import Compiled
 from numba_tc._isa.targets import Target
 from numba_tc._numba import declarations
-
-_overloads_by_target: weakref.WeakKeyDictionary[Any, dict[Target, Any]] = weakref.WeakKeyDictionary()
-
-
-@contextmanager
-def compiling_for(target: Target) -> Iterator[None]:
-    """Make device functions compile for `target`, and keep what they compile apart from other targets'."""
-    compile_device = dispatcher.CUDADispatcher.compile_device
-    displaced: dict[Any, Any] = {}
-
-    def compile_device_for_target(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if function not in displaced:
-            displaced[function] = function.overloads
-            function.overloads = _overloads_by_target.setdefault(function, {}).setdefault(target, {})
-        return compile_device(function, *args, **kwargs)
-
-    device = SimpleNamespace(compute_capability=target.capability)
-    with (
-        global_compiler_lock,
-        mock.patch.object(dispatcher, "get_current_device", lambda: device),
-        mock.patch.object(dispatcher.CUDADispatcher, "compile_device", compile_device_for_target),
-    ):
-        try:
-            yield
-        finally:
-            for function, overloads in displaced.items():
-                function.overloads = overloads
+from numba_tc._numba.retargeting import compiling_for
 
 
 def compile_kernel(
@@ -70,9 +39,7 @@ def compile_kernel(
     lto = not debug if lto is None else lto
     optimise = not debug if opt is None else opt
     nvvm_options = {"fastmath": fastmath, "opt": 3 if optimise else 0} | ({"g": None} if debug else {})
-    with compiling_for(target):
-        if fresh:
-            _overloads_by_target.clear()
+    with compiling_for(target, fresh=fresh):
         result = compiler.compile_cuda(
             function,
             types.void,
@@ -126,7 +93,7 @@ def compile_kernel(
             for line in log.replace(name, function.__name__).splitlines()
             if re.search(r"warning|\(C75\d\d\)", line)
         ),
-        threads=threads and threads[0],
+        threads=threads[0] if threads else None,
         cluster=declarations.declared(library, "cluster"),
         cooperative=bool(library.use_cooperative),
         exceptions=dict(result.call_helper.exceptions),

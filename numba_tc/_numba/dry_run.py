@@ -27,7 +27,7 @@ class DryRun(Backend):
     def __init__(self) -> None:
         self.target, self.checked = compile_settings()
 
-    def _nothing(self, *args: Any) -> None:
+    def _nothing(self, *args: Any, **kwargs: Any) -> None:
         return None
 
     constant = binary = select = convert = join = special_register = _nothing

@@ -1,95 +1,17 @@
-"""Evaluates `STAGES - 1`, `config.m` and `module.X` before typing, so that they arrive as literals."""
+"""Puts values in place of `STAGES - 1`, `config.m` and `module.X`, so that typing sees literals."""
 
 from __future__ import annotations
 
-import enum
-import numbers
-import operator
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 from numba.cuda.core import ir, ir_utils
 from numba.cuda.core.analysis import compute_cfg_from_blocks
 
-from numba_tc._numba.numba_types import staged_type
+from numba_tc._numba.constants import UNKNOWN, Constants, is_expression
+from numba_tc._numba.numba_types import has_type, staged_type
 from numba_tc._staging.operation import Method
 from numba_tc._staging.structs import Static
-
-UNKNOWN = object()
-_PURE_FUNCTIONS = (abs, bool, divmod, int, len, max, min)
-
-
-class _Known:
-    """A global that Numba has no type for, such as a plain function or a configuration."""
-
-    def __init__(self, value: Any) -> None:
-        self._numba_type_ = staged_type(value)
-
-
-class Constants:
-    """The values that the variables of a function have at compile time."""
-
-    def __init__(self, function_ir: Any) -> None:
-        self.definitions = ir_utils.build_definitions(function_ir.blocks)
-        self._values: dict[str, Any] = {}
-
-    def definition(self, variable: Any) -> Any:
-        """The only expression that is ever assigned to a variable, or None."""
-        seen = set()
-        while isinstance(variable, ir.var_types) and variable.name not in seen:
-            seen.add(variable.name)
-            found = self.definitions[variable.name]
-            variable = found[0] if len(found) == 1 else None
-        return variable
-
-    def __getitem__(self, variable: Any) -> Any:
-        if variable.name not in self._values:
-            self._values[variable.name] = UNKNOWN  # in case it is defined by itself
-            try:
-                self._values[variable.name] = self._evaluate(self.definition(variable))
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-                return UNKNOWN  # the branch may be dead; if it is not, typing reports it
-        return self._values[variable.name]
-
-    def _evaluate(self, node: Any) -> Any:
-        if isinstance(node, (*ir.const_types, *ir.global_types, *ir.freevar_types)):
-            return node.value
-        if not isinstance(node, ir.expr_types) or any(_is_run_time(self[used]) for used in node.list_vars()):
-            return UNKNOWN
-        if node.op == "getattr":
-            owner = self[node.value]
-            is_special_register = isinstance(owner, ModuleType) and node.attr in ("laneid", "warpsize")
-            return UNKNOWN if is_special_register else getattr(owner, node.attr)
-        if node.op == "binop":
-            return node.fn(self[node.lhs], self[node.rhs])
-        if node.op == "unary":
-            return node.fn(self[node.value])
-        if node.op == "build_tuple":
-            return tuple(self[item] for item in node.items)
-        if node.op == "exhaust_iter" and isinstance(self[node.value], tuple):
-            return self[node.value] if len(self[node.value]) == node.count else UNKNOWN
-        if node.op in ("getitem", "static_getitem"):
-            return operator.getitem(
-                self[node.value], self[node.index] if node.op == "getitem" else node.index
-            )
-        if node.op == "call" and self[node.func] in _PURE_FUNCTIONS and not (node.kws or node.vararg):
-            return self[node.func](*(self[argument] for argument in node.args))
-        return UNKNOWN
-
-
-def _is_run_time(value: Any) -> bool:
-    """Arrays can change, NumPy scalars follow Numba's arithmetic, and stubs stand for registers."""
-    is_stub = isinstance(value, type) and value.__module__ == "numba.cuda.stubs" and "Idx" in value.__name__
-    is_array = isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__")
-    return value is UNKNOWN or is_stub or is_array or isinstance(value, np.generic | property)
-
-
-def _is_literal(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(_is_literal(item) or isinstance(item, Static) for item in value)
-    is_number = isinstance(value, numbers.Number) and not isinstance(value, np.generic | enum.Enum)
-    return value is None or is_number or isinstance(value, str)
 
 
 def prune(function_ir: Any) -> Constants:
@@ -107,56 +29,61 @@ def prune(function_ir: Any) -> Constants:
             del function_ir.blocks[label]
 
 
-def fold(function_ir: Any, constants: Constants, typing_context: Any) -> None:
+def fold(function_ir: Any) -> None:
     """Replace each constant expression by its value."""
-    calls = [call for block in function_ir.blocks.values() for call in block.find_exprs("call")]
-    callees = {call.func.name for call in calls}
+    constants, blocks = Constants(function_ir), function_ir.blocks.values()
+    called = {call.func.name for block in blocks for call in block.find_exprs("call")}
+    for block in blocks:
+        statements, block.body = block.body, []
+        for statement in statements:
+            if isinstance(statement, ir.assign_types) and _is_folded(statement, constants, called):
+                statement.value = _node_for(constants[statement.target], statement.target, block)
+            block.body.append(statement)
+    function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
 
-    def has_type(value: Any) -> bool:
-        try:
-            typing_context.resolve_value_type(value)
-        except (ValueError, NotImplementedError):
-            return False
+
+def _is_folded(assignment: Any, constants: Constants, called: set[str]) -> bool:
+    node, value = assignment.value, constants[assignment.target]
+    if value is UNKNOWN or value is ir.UNDEFINED or isinstance(node, (*ir.const_types, *ir.var_types)):
+        return False
+    if _is_literal(value) or isinstance(value, Static | Method):
         return True
+    if is_expression(node, "getattr") and _is_numbas(constants[node.value]):
+        return False  # it types `cuda.atomic.add` and the like as attributes, not by their values
+    if has_type(value):
+        return isinstance(node, ir.expr_types)  # a global is as good as its value already
+    return assignment.target.name not in called  # Numba says best why it cannot call a plain function
 
-    def node_for(value: Any, name: str, scope: Any, loc: Any, body: list[Any]) -> Any:
-        if type(value) is tuple:
-            items = [scope.make_temp(loc) for _ in value]
-            for item, member in zip(items, value):
-                body.append(ir.Assign(node_for(member, name, scope, loc, body), item, loc))
-            return ir.Expr.build_tuple(items, loc)
-        if _is_literal(value):
-            return ir.Const(value, loc)
-        if has_type(value):
-            return ir.Global(name, value, loc)
-        try:
-            return ir.Global(name, _Known(value), loc)
-        except TypeError:  # an unhashable object serves only for its attributes, which are folded
-            return ir.Const(None, loc)
 
-    def is_replaced(statement: Any, value: Any) -> bool:
-        node = statement.value
-        if value is UNKNOWN or value is ir.UNDEFINED or isinstance(node, (*ir.const_types, *ir.var_types)):
-            return False
-        if _is_literal(value) or isinstance(value, Static | Method):
-            return True
-        owner = constants[node.value] if getattr(node, "op", None) == "getattr" else None
-        if isinstance(owner, ModuleType | type) and owner_is_numbas(owner):
-            return False
-        is_global = not isinstance(node, ir.expr_types)
-        return (statement.target.name not in callees and not has_type(value)) or (
-            has_type(value) and not is_global
-        )
+def _is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(_is_literal(item) or isinstance(item, Static) for item in value)
+    return value is None or type(value) in (bool, int, float, complex, str)
 
-    def owner_is_numbas(owner: Any) -> bool:
-        return getattr(owner, "__module__", owner.__name__).startswith("numba.")
 
-    for block in function_ir.blocks.values():
-        body: list[Any] = []
-        for statement in block.body:
-            if isinstance(statement, ir.assign_types) and is_replaced(
-                statement, value := constants[statement.target]
-            ):
-                statement.value = node_for(value, statement.target.name, block.scope, statement.loc, body)
-            body.append(statement)
-        block.body = body
+def _is_numbas(owner: Any) -> bool:
+    is_namespace = isinstance(owner, ModuleType | type)
+    return is_namespace and getattr(owner, "__module__", owner.__name__).startswith("numba.")
+
+
+def _node_for(value: Any, variable: Any, block: Any) -> Any:
+    """What to assign to `variable`. The items of a tuple are first appended to the block."""
+    loc = variable.loc
+    if type(value) is tuple:
+        items = [block.scope.make_temp(loc) for _ in value]
+        for item, member in zip(items, value):
+            block.body.append(ir.Assign(_node_for(member, item, block), item, loc))
+        return ir.Expr.build_tuple(items, loc)
+    if _is_literal(value):
+        return ir.Const(value, loc)
+    try:
+        return ir.Global(variable.name, value if has_type(value) else _Known(value), loc)
+    except TypeError:  # an unhashable object serves only for its attributes, which are folded
+        return ir.Const(None, loc)
+
+
+class _Known:
+    """A global that Numba has no type for, such as a plain function or a configuration."""
+
+    def __init__(self, value: Any) -> None:
+        self._numba_type_ = staged_type(value)

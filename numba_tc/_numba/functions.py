@@ -18,9 +18,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir as llvm
 from numba import cuda
-from numba.core import errors as cpu_errors
 from numba.cuda import types, utils
-from numba.cuda.core import errors, ir, ir_utils
+from numba.cuda.core import errors, ir
 from numba.cuda.core.rewrites import Rewrite, register_rewrite
 from numba.cuda.core.targetconfig import ConfigStack
 from numba.cuda.descriptor import cuda_target
@@ -31,6 +30,9 @@ from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
 from numba_tc._numba import folding
 from numba_tc._numba.boxing import type_of
+from numba_tc._numba.constants import UNKNOWN, Constants, is_expression
+from numba_tc._numba.numba_types import has_type
+from numba_tc._numba.typing_context import LocatedErrors
 from numba_tc._staging.values import Value
 
 _NARROWER = {types.float64: types.float32, types.complex128: types.complex64}
@@ -66,7 +68,7 @@ class _Family:
         if isinstance(given, np.ufunc):
             return _MATH_FUNCTIONS.get(given, given)
         is_lazy = isinstance(getattr(given, "py_func", None), FunctionType) and given._can_compile
-        if not is_lazy and (not isinstance(given, FunctionType) or _has_type(given)):
+        if not is_lazy and (not isinstance(given, FunctionType) or has_type(given)):
             return given
         if given not in self._members:
             code = given.py_func if is_lazy else given
@@ -75,14 +77,6 @@ class _Family:
             fastmath = is_lazy and bool(given.targetoptions.get("fastmath"))
             self._members[given] = cuda.jit(clone, device=True, forceinline=True, fastmath=fastmath)
         return self._members[given]
-
-
-def _has_type(value: Any) -> bool:
-    try:
-        cuda_target.typing_context.resolve_value_type(value)
-    except (ValueError, NotImplementedError):
-        return False
-    return True
 
 
 _latest: list[Any] = [None, {}]
@@ -108,23 +102,7 @@ def _has_wide(numba_types: Sequence[Any]) -> bool:
     return any(_narrowed(item) != item for item in numba_types)
 
 
-class _Context:
-    """Numba's typing context, raising only errors to which inference adds the line."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def resolve_function_type(self, function: Any, args: Sequence[Any], keywords: Any) -> Any:
-        try:
-            return self._context.resolve_function_type(function, args, keywords)
-        except cpu_errors.TypingError as error:
-            raise errors.TypingError(str(error)) from None
-
-
-class _SinglePrecision(_Context):
+class _SinglePrecision(LocatedErrors):
     """A typing context in which a float64 only ever comes from another."""
 
     def resolve_value_type(self, value: Any) -> Any:
@@ -169,20 +147,19 @@ class _Adopt(Rewrite):
                 _require_defined(statement, constants)
                 if (adopted := family.device_function(value)) is not value:
                     statement.value = ir.Global(value.__name__, adopted, statement.loc)
-        folding.fold(function_ir, folding.Constants(function_ir), state.typingctx)
-        function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
+        folding.fold(function_ir)
         names_wide = _has_wide(state.args) or not dtypes.DOUBLE_NAMES.isdisjoint(state.func_id.code.co_names)
-        state.typingctx = (_SinglePrecision if family.is_single and not names_wide else _Context)(
+        state.typingctx = (_SinglePrecision if family.is_single and not names_wide else LocatedErrors)(
             state.typingctx
         )
 
 
-def _require_defined(statement: Any, constants: folding.Constants) -> None:
+def _require_defined(statement: Any, constants: Constants) -> None:
     """Numba reports these two with no line."""
     node, place = statement.value, f'File "{statement.loc.filename}", line {statement.loc.line}:'
     if isinstance(node, ir.global_types) and node.value is ir.UNDEFINED:
         raise UsageError(f"name {node.name!r} is not defined\n{place}")
-    owner = constants[node.value] if getattr(node, "op", None) == "getattr" else folding.UNKNOWN
+    owner = constants[node.value] if is_expression(node, "getattr") else UNKNOWN
     if isinstance(owner, ModuleType) and not hasattr(owner, node.attr):
         raise UsageError(f"module {owner.__name__} has no attribute {node.attr!r}\n{place}")
 
@@ -203,14 +180,12 @@ class _Cheapen(Rewrite):
     def __init__(self, state: Any) -> None:
         if not hasattr(state.func_id.func, "_numba_tc_family"):
             return
-        constants = folding.Constants(state.func_ir)
+        constants = Constants(state.func_ir)
         for block in state.func_ir.blocks.values():
             for node in (*block.find_exprs("binop"), *block.find_exprs("inplace_binop")):
                 if state.calltypes[node].return_type != types.float32:
                     continue
-                varies = (
-                    state.typemap[node.rhs.name] == types.float32 and constants[node.rhs] is folding.UNKNOWN
-                )
+                varies = state.typemap[node.rhs.name] == types.float32 and constants[node.rhs] is UNKNOWN
                 if node.fn in (operator.truediv, operator.itruediv) and varies:
                     node.fn = _divide
                     if node.op == "inplace_binop":
@@ -227,7 +202,7 @@ def resolve_call(function: Any, args: Sequence[Any]) -> tuple[Any, Any]:
         argument_types = tuple(map(_narrowed, argument_types))
     callee = _family(is_single).device_function(function)
     described = f"{_where(function)} on ({', '.join(map(str, argument_types))})"
-    if not _has_type(callee):
+    if not has_type(callee):
         raise UsageError(f"cannot compile {described}: it is no plain function, lambda or device function")
     function_type = context.resolve_value_type(callee)
     try:

@@ -19,7 +19,8 @@ from numba_tc._isa.instruction import Instruction, Space
 from numba_tc._numba import assembly, checks, declarations
 from numba_tc._numba.assembly import llvm_type
 from numba_tc._numba.boxing import BYTE_POINTER, box, type_of, unbox
-from numba_tc._numba.dry_run import compile_settings, resolve_call
+from numba_tc._numba.dry_run import compile_settings
+from numba_tc._numba.functions import resolve_call
 from numba_tc._numba.numba_types import scalar_type
 from numba_tc._staging.backend import Backend
 from numba_tc._staging.memory import address_dtype

@@ -6,12 +6,14 @@ import math
 from typing import Any
 
 from llvmlite import ir
+from numba import cuda
 from numba.cuda import types
 from numba.cuda.extending import intrinsic
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction, result
+from numba_tc._numba.boxing import unbox
 from numba_tc._numba.declarations import KernelLibrary
 from numba_tc._numba.numba_types import PlacedArray
 from numba_tc._staging.instructions import execute
@@ -87,6 +89,19 @@ class _LoopNode(ir.MDValue):
     """Metadata that may contain itself."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment,unused-ignore]
+
+
+@intrinsic
+def allocator_for(typing_context: Any, dtype: Any) -> Any:
+    """What stands for `cuda.shared.array`: ours for numbers, and Numba's for records and the like."""
+    if dtype == types.unicode_type:
+        return None  # Numba then asks again, with the literal
+    try:
+        dtypes.of(unbox(dtype, None))
+        allocator = typing_context.resolve_value_type(shared_array)
+    except UsageError:
+        allocator = typing_context.resolve_getattr(types.Module(cuda.shared), "array")
+    return allocator(dtype), lambda context, builder, typed, args: context.get_constant_undef(allocator)
 
 
 @operation

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import operator
 from typing import Any
 
 from llvmlite import ir
 from numba.cuda import types
 from numba.cuda.datamodel import models
+from numba.cuda.descriptor import cuda_target
 from numba.cuda.models import register_model
 from numba.cuda.typeconv import Conversion
 from numba.cuda.typing import signature
@@ -61,6 +63,15 @@ def scalar_type(dtype: DType) -> Any:
 
 def dtype_of(numba_type: Any) -> DType:
     return dtypes.pointer if numba_type == types.voidptr else dtypes.of(numba_type)
+
+
+def has_type(value: Any) -> bool:
+    """Whether Numba can take a Python object for a global."""
+    try:
+        cuda_target.typing_context.resolve_value_type(value)
+    except (ValueError, NotImplementedError):
+        return False
+    return not isinstance(value, list | set)  # which it can type but not lower
 
 
 class PlacedArray(types.Array):
@@ -131,12 +142,12 @@ class StagedType(types.Callable):
         return Conversion.safe if unified == other else None
 
     def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        from numba_tc._numba.calls import call_result_type  # which needs this type
+        from numba_tc._numba.calls import result_type  # which needs this type
 
         arguments, keywords = (*args, *kws.values()), tuple(kws)
         names = [f"_{position}" for position in range(len(args))] + list(keywords)
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-        result = call_result_type((self, *arguments), keywords)
+        result = result_type(operator.call, (self, *arguments), keywords)
         typed = signature(result, *arguments, recvr=Callee(self, keywords))
         return typed.replace(pysig=inspect.Signature(parameters))
 

@@ -121,7 +121,8 @@ def constant(item: Any, name: str, kind: type = int) -> Any:
 
 def common_dtype(*scalars: Scalar) -> DType:
     """The dtype that NumPy 2 gives a mix of these."""
-    return _common_dtype(*[scalar.dtype if type(scalar) is Value else type(scalar) for scalar in scalars])
+    kinds: list[Any] = [scalar.dtype if type(scalar) is Value else type(scalar) for scalar in scalars]
+    return _common_dtype(*kinds)
 
 
 @cache
@@ -131,7 +132,7 @@ def _common_dtype(*kinds: Any) -> DType:
     if len(typed) == 1:
         (only,) = typed
         takes = {"bool": bool, "float": int | float, "complex": int | float | complex}.get(only.kind, int)
-        if all(isinstance(scalar, takes) for scalar in weak):  # type: ignore[arg-type]
+        if all(isinstance(scalar, takes) for scalar in weak):
             return only
     widened = [np.float32 if dtype.is_narrow_float else dtype.numpy for dtype in typed]
     return dtypes.of(np.result_type(*widened, *weak))

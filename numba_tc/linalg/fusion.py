@@ -59,9 +59,9 @@ def returned_dtypes(function: Function, arguments: tuple[DType, ...], gpu: Gpu) 
     if stored := digest and cache.load(digest):
         names = stored[0]
     else:
-        from numba_tc._numba import compiler, functions  # which NUMBA_ENABLE_CUDASIM=1 rules out
+        from numba_tc._numba import functions, retargeting  # which NUMBA_ENABLE_CUDASIM=1 rules out
 
-        with compiler.compiling_for(gpu.target):
+        with retargeting.compiling_for(gpu.target):
             names = functions.returned_names(function.callable, arguments)
         if digest:
             cache.store(digest, names)
