@@ -285,3 +285,22 @@ def test_an_overrun_through_a_pointer_is_caught():
 
     with pytest.raises(tc.HazardError, match=r"out of bounds: byte 1024 of the shared array .* has 1024"):
         tc.simulate(kernel)[1, 128]()
+
+
+@pytest.mark.parametrize(("consumers", "fits"), [(232, True), (240, False)])
+def test_warpgroups_cannot_take_more_registers_than_the_block_has(consumers, fits):
+    @cuda.jit(launch_bounds=384)
+    def kernel(y):
+        if cuda.threadIdx.x < 128:
+            warp.decrease_registers(40)
+        else:
+            warp.increase_registers(consumers)
+        y[cuda.threadIdx.x] = 1
+
+    y = np.zeros(384)
+    if fits:
+        tc.simulate(kernel)[1, 384](y)
+        assert y.all()
+    else:
+        with pytest.raises(tc.HazardError, match=r"ask for 520 registers .* starts with 504"):
+            tc.simulate(kernel)[1, 384](y)

@@ -11,7 +11,7 @@ from numba_tc._isa.dtypes import int32, uint64
 from numba_tc._isa.instruction import Instruction
 from numba_tc._sim.barriers import Phase
 from numba_tc._sim.hazards import report
-from numba_tc._sim.instructions.meetings import uniform
+from numba_tc._sim.instructions.meetings import uniform, warpgroup_of
 from numba_tc._sim.instructions.opcodes import handles, parse
 from numba_tc._sim.memory import REGION_BITS, WINDOW, WINDOW_BITS
 from numba_tc._sim.places import LANE_IDS, WARP, Vector
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from numba_tc._sim.batch import Batch
 
 _REGISTERS = 2**16
-
 _RANK_FIELD = 2**REGION_BITS - WINDOW
 _NANOSECONDS_PER_ROUND = 1000
 
@@ -61,7 +60,7 @@ def _nothing(batch: Batch, instruction: Instruction, *inputs: Any) -> None:
 def _set_registers(batch: Batch, instruction: Instruction, count: int) -> None:
     """A block has the registers that its threads start with, a multiple of 8 each, and no more."""
     budgets, warps = batch.block.register_budgets, len(batch.block.warps)
-    budgets[batch.warp] = count
+    budgets.update(dict.fromkeys(warpgroup_of(batch.warp), count))
     start = min(_REGISTERS // (WARP * warps) // 8 * 8, 256)
     wanted = sum(budgets.values())
     if len(budgets) == warps and wanted > start * warps:
