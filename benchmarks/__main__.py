@@ -13,7 +13,18 @@ from benchmarks import cases, report
 from benchmarks.report import OURS, PEERS
 from benchmarks.workers import Worker, set_up_peers, warm, warming_jobs
 
-BEYOND = ("host", "launch", "first-call", "mma", "ladder", "attention", "jobs", "numpy", "simulator")
+BEYOND = (
+    "host",
+    "launch",
+    "import",
+    "first-call",
+    "mma",
+    "ladder",
+    "attention",
+    "jobs",
+    "numpy",
+    "simulator",
+)
 
 
 def parse() -> argparse.Namespace:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -56,6 +57,19 @@ def launch_host_time() -> Iterator[Measured]:
         yield f"host time of a tc.jit launch on {library} arrays", ours, "µs", "cuda.jit", stock
 
 
+_IMPORT = """
+import time, numba.cuda
+start = time.perf_counter()
+import numba_tc
+print(time.perf_counter() - start)
+"""
+
+
+def import_time() -> Iterator[Measured]:
+    samples = [float(subprocess.check_output([sys.executable, "-c", _IMPORT])) for _ in range(5)]
+    yield "import numba_tc after numba.cuda", 1e3 * statistics.median(samples), "ms", "", None
+
+
 _FIRST_CALL = """
 import time, numpy as np, numba_tc as tc
 from numba import cuda
@@ -95,6 +109,7 @@ def numpy_round_trip() -> Iterator[Measured]:
 MEASUREMENTS = {
     "host": gemm_host_time,
     "launch": launch_host_time,
+    "import": import_time,
     "first-call": first_call,
     "mma": kernels.mma,
     "ladder": kernels.ladder,
