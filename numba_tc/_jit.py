@@ -8,6 +8,7 @@ import inspect
 import math
 import threading
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 from numba import cuda
@@ -25,12 +26,14 @@ from numba_tc._runtime.launcher import Binary, Function
 from numba_tc._simulate import simulate
 
 _OPTIONS = frozenset(
-    "cache debug fastmath forceinline inline launch_bounds lineinfo link lto max_registers opt "  # noqa: SIM905
-    "shared_memory_carveout".split()
+    "cache debug extensions fastmath forceinline inline launch_bounds lineinfo link lto max_registers "  # noqa: SIM905
+    "opt shared_memory_carveout".split()
 )
 _CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
 _LARGEST_CLUSTER = 16
 _MOST_REMEMBERED = 1024
+_FORALL_THREADS = 256
+"""The largest block that fits whatever registers a kernel takes."""
 
 
 def jit(function: Any = None, /, *, device: bool = False, cluster: Any = None, **options: Any) -> Any:
@@ -93,29 +96,51 @@ class Kernel:
             _remember(self._launchers, configuration, launcher)
         return launcher
 
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
+        """Launch at least `ntasks` threads along x, in blocks of `tpb`, as Numba's `forall` does."""
+        if ntasks < 0:
+            raise ValueError(f"needs 0 or more tasks, got {ntasks}")
+        if ntasks == 0:
+            return lambda *args: None
+        bounds = self.options.get("launch_bounds") or _FORALL_THREADS
+        threads = tpb or min(_FORALL_THREADS, bounds[0] if isinstance(bounds, tuple) else bounds)
+        together = self.cluster[0] if self.cluster else 1
+        return self[-(-ntasks // (threads * together)) * together, threads, stream, sharedmem]
+
     def _launcher(self, geometry: Geometry, stream: Any) -> Callable[..., None]:
         # A stream of 0 has to be written to reach `shared_bytes`, so it means no choice.
         chosen = None if isinstance(stream, int) and stream == 0 else stream
         bindings = self._bindings
 
-        def launch(*args: Any) -> None:
+        def launch(*args: Any, retyped: tuple[Any, ...] = ()) -> None:
             if gpu := simulated():
                 kernel = simulate(self, target=gpu.target)
                 kernel[geometry.grid, geometry.block, 0, geometry.shared_bytes](*args)
                 return
-            values, signatures = [], []
+            values, signatures = [], [retyped]
             for arg in args:
                 value, signature = readers[type(arg)](arg)
                 values.append(value)
                 signatures.append(signature)
             binding = bindings.get(key := tuple(signatures))
             if binding is None:
-                binding = Binding(args, self._declared, self.load)
+                binding = Binding(args, self._declared, functools.partial(self.load, retyped=retyped))
                 if binding.is_reusable:
                     _remember(bindings, key, binding)
             binding.launch(geometry, chosen, args, values)
 
-        return launch
+        def launch_extended(*args: Any) -> None:
+            if simulated():  # where a kernel is Python, and takes the objects themselves
+                return launch(*args)
+            from numba_tc._numba.arguments import prepared
+
+            afterwards: list[Callable[[], object]] = []
+            pairs = [prepared(arg, self.options["extensions"], stream, afterwards) for arg in args]
+            launch(*[value for _, value in pairs], retyped=tuple(numba_type for numba_type, _ in pairs))
+            for finish in afterwards:
+                finish()
+
+        return launch_extended if self.options.get("extensions") else launch
 
     def _declared(self, types: tuple[ArgumentType, ...]) -> tuple[ArgumentType, ...]:
         if len(types) != (expected := self.py_func.__code__.co_argcount):
@@ -155,14 +180,20 @@ class Kernel:
         return Binary(compiled.cubin, compiled.name, compiled.threads, compiled.cooperative, exceptions)
 
     def _cache_key(self, types: tuple[ArgumentType, ...], target: Target) -> str | None:
-        if not self.options.get("cache") or self.options.get("link"):
+        if not self.options.get("cache") or self.options.get("link") or self.options.get("extensions"):
             return None
         locations = bool(self.options.get("debug") or self.options.get("lineinfo"))
         return Fingerprint(
             (self, self.py_func.__qualname__, self.cluster, types, target), locations=locations
         ).digest
 
-    def load(self, types: tuple[ArgumentType, ...], device: Device) -> Function:
+    def load(
+        self, types: tuple[ArgumentType, ...], device: Device, retyped: tuple[Any, ...] = ()
+    ) -> Function:
+        """`retyped` has, for each argument, None or the Numba type of what an extension replaced."""
+        types = tuple(
+            passed if original is None else original for passed, original in zip_longest(types, retyped)
+        )
         with self._lock:
             if (types, device) not in self._functions:
                 binary = self.binary(types, device.target)

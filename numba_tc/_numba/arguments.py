@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numba.core.errors import NumbaError
 from numba.cuda import types
 from numba.cuda.core import sigutils
 from numba.cuda.np import numpy_support
+from numba.cuda.typing.typeof import typeof
 
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.signature import ArgumentType, ArrayType, TensorMapType, TupleType
@@ -15,6 +19,8 @@ from numba_tc._numba.numba_types import dtype_of, scalar_type
 
 
 def numba_type(argument: ArgumentType) -> Any:
+    if isinstance(argument, types.Type):  # an extension's
+        return argument
     if isinstance(argument, ArrayType):
         return types.Array(numba_type(argument.dtype), argument.ndim, argument.layout, argument.readonly)
     if isinstance(argument, TensorMapType):
@@ -22,6 +28,30 @@ def numba_type(argument: ArgumentType) -> Any:
     if isinstance(argument, TupleType):
         return types.BaseTuple.from_types([numba_type(item) for item in argument.items], argument.kind)
     return numpy_support.from_dtype(argument.numpy) if argument.kind == "opaque" else scalar_type(argument)
+
+
+def prepared(argument: Any, extensions: Sequence[Any], stream: Any, afterwards: list[Any]) -> tuple[Any, Any]:
+    """The type that the kernel sees if extensions replace an argument, or else None, and what to pass."""
+    replaced = False
+
+    def prepare(kind: Any, value: Any) -> Any:
+        nonlocal replaced
+        for extension in reversed(extensions):
+            before = kind, value
+            kind, value = extension.prepare_args(kind, value, stream=stream, retr=afterwards)
+            replaced |= kind != before[0] or value is not before[1]
+        if isinstance(kind, types.BaseTuple):
+            return tuple(map(prepare, kind, value))
+        if isinstance(kind, types.CPointer):
+            return np.uint64(getattr(value, "value", value))
+        return dtype_of(kind).numpy.type(value) if isinstance(kind, types.Number | types.Boolean) else value
+
+    try:
+        original = typeof(argument)
+    except (ValueError, NotImplementedError, NumbaError):  # such as an fp8 tensor, which only we take
+        return None, argument
+    passed = prepare(original, argument)
+    return (original, passed) if replaced else (None, argument)
 
 
 def as_declared(arguments: tuple[ArgumentType, ...], signatures: list[Any]) -> tuple[ArgumentType, ...]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numba import cuda
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
@@ -25,6 +26,8 @@ from numba_tc._runtime.visit import Visit
 
 Types = tuple[ArgumentType, ...]
 Reader = Callable[[Any], tuple[Any, Any]]
+
+_HINTS = (cuda.In, cuda.Out, cuda.InOut)
 
 
 def _read_tuple(items: tuple[Any, ...]) -> tuple[Any, Hashable]:
@@ -52,6 +55,11 @@ def _read_integer(number: int) -> tuple[Any, Hashable]:
     )
 
 
+def _read_hinted(hinted: Any) -> tuple[Any, Any]:
+    value, signature = readers[type(hinted.value)](hinted.value)
+    return value, (type(hinted), signature)
+
+
 def _read_other(item: Any) -> tuple[Any, Hashable]:
     if isinstance(item, np.generic) or library_of(item) is None:
         return item, parameters.scalar_type(item)
@@ -74,6 +82,7 @@ class _Readers(dict[type, Reader]):
 
 readers = _Readers(
     {int: _read_integer, float: _read_number, bool: _read_number, complex: _read_number, TensorMap: _read_map}
+    | dict.fromkeys(_HINTS, _read_hinted)
 )
 """`readers[type(arg)](arg)` gives what changes from launch to launch, and a signature of all the rest."""
 
@@ -83,7 +92,8 @@ def _is_array(item: Any) -> bool:
 
 
 def _array_behind(item: Any) -> Any:
-    """An array, the array of a tensor map if it is at hand, or None."""
+    """An array, the one in a hint such as `cuda.In`, that of a tensor map if it is at hand, or None."""
+    item = item.value if type(item) in _HINTS else item
     item = item.owner if isinstance(item, TensorMap) else item
     return item if _is_array(item) else None
 
@@ -144,7 +154,8 @@ class Binding:
 
         arrays = [_array_behind(leaves[index]) for index in views]
         self._first = None
-        if arrays and all(array is not None for array in arrays) and not self._reports:
+        is_plain = not self._reports and not any(type(leaf) in _HINTS for leaf in leaves)
+        if arrays and all(array is not None for array in arrays) and is_plain:
             first, self._library, direct = leading(arrays, list(views.values()))
             self._first = list(views)[first] if direct else None
         self._first_is_map = self._first is not None and isinstance(leaves[self._first], TensorMap)
@@ -208,10 +219,12 @@ class Binding:
             for index, view in views.items():
                 if isinstance(leaves[index], TensorMap):
                     continue
-                same = view.pointer, view.shape, view.strides, view.dtype, view.readonly
+                read = type(leaves[index]) is not cuda.Out
+                written = type(leaves[index]) is not cuda.In and not view.readonly
+                same = view.pointer, view.shape, view.strides, view.dtype, read, written
                 if same not in placed:
                     aliased = any(other is not view and view.overlaps(other) for other in on_host)
-                    placed[same] = visit.pointer(view, read=True, written=not view.readonly, aliased=aliased)
+                    placed[same] = visit.pointer(view, read=read or aliased, written=written, aliased=aliased)
                 values[index] = placed[same]
             if not self._reports:
                 return self._start(geometry, visit.stream, values)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from greenlet import getcurrent
+from numba import cuda
 
 from numba_tc._isa import cluster as cluster_isa
 from numba_tc._isa import dtypes, targets
@@ -155,6 +156,9 @@ class Launch:
         return self._conflicts
 
     def _argument(self, arg: Any, name: str) -> Any:
+        if type(arg) in (cuda.In, cuda.Out, cuda.InOut):
+            is_copied = type(arg) is cuda.In and isinstance(arg.value, np.ndarray)
+            arg = arg.value.copy(order="K") if is_copied else arg.value
         arg = getattr(arg, "_ary", arg)  # a device array of Numba's own simulator
         if isinstance(arg, np.ndarray) and not np.ma.isMaskedArray(arg):
             if not arg.dtype.isnative:

@@ -244,11 +244,14 @@ class Driver:
         return None
 
     def _decode(self, kind, raw):
+        from numba_tc._isa import dtypes
         from numba_tc._isa.signature import ArrayType, TensorMapType, TupleType
         from numba_tc._runtime.libraries import view_of
         from numba_tc._runtime.tensor_map import TensorMap
         from numba_tc._runtime.view import numpy_at
 
+        if hasattr(kind, "mutable"):  # the Numba type of an array that an extension passes
+            kind = ArrayType(dtypes.of(kind.dtype), kind.ndim)
         if isinstance(kind, TupleType):
             items = [self._decode(item, raw) for item in kind.items]
             return tuple(items) if kind.kind is tuple else kind.kind(*items)

@@ -44,6 +44,49 @@ def test_host_arrays_are_copied_in_and_back(hold):
     assert_array_equal(out, 3 * numbers(5, 3).T)
 
 
+@pytest.mark.parametrize("hold", AS_USERS_HOLD_THEM.values(), ids=AS_USERS_HOLD_THEM)
+def test_hints_say_which_way_a_host_array_is_copied(hold):
+    x, y = hold(numbers(5, 3)), hold(np.zeros((5, 3), np.float32))
+    scale[1, 32](cuda.In(x), 2.0, cuda.Out(y))
+    accumulate[1, 32](x, cuda.In(y))
+    accumulate[1, 32](cuda.In(tc.to_device(x)), cuda.InOut(y))
+    assert_array_equal(y, 3 * numbers(5, 3))
+    scale[1, 32](cuda.In(y), 2.0, cuda.Out(y))
+    assert_array_equal(y, 6 * numbers(5, 3))
+
+
+@pytest.mark.parametrize(
+    ("tasks", "threads", "launched"), [(0, 0, 0), (1, 0, 128), (129, 0, 256), (70, 32, 96)]
+)
+def test_forall(tasks, threads, launched):
+    @tc.jit(launch_bounds=128)
+    def count(total):
+        cuda.atomic.add(total, 0, 1)
+
+    total = np.zeros(1, np.int32)
+    count.forall(tasks, threads)(total)
+    assert total[0] == launched
+
+
+def test_an_extension_passes_an_object_of_its_own():
+    class Holder:
+        _numba_type_ = cuda.types.float32[:, ::1]
+
+    class Unwrap:
+        def prepare_args(self, kind, value, stream, retr):
+            if not isinstance(value, Holder):
+                return kind, value
+            on_device = tc.to_device(value.array)
+            retr.append(lambda: setattr(value, "array", on_device.copy_to_host()))
+            return kind, on_device
+
+    holder, kernel = Holder(), tc.jit(extensions=[Unwrap()])(scale.py_func)
+    holder.array = np.zeros((5, 3), np.float32)
+    for factor in (2.0, 3.0):
+        kernel[1, 32](numbers(5, 3), factor, holder)
+        assert_array_equal(holder.array, factor * numbers(5, 3))
+
+
 def test_broadcast_host_array():
     x = np.broadcast_to(numbers(1, 4), (3, 4))
     assert_array_equal(scaled_transpose(2, x), 2 * x.T)

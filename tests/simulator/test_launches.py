@@ -178,3 +178,15 @@ def test_under_numbas_simulator_our_kernels_run_and_plain_ones_say_what_to_do(py
 @pytest.mark.parametrize("target", ["sm_75", "sm_90a", "sm_120a"])
 def test_every_record_can_be_simulated(target):
     assert [record.name for record in tc.supported(target) if not handler_for(record.name)] == []
+
+
+def test_an_array_that_is_only_copied_in_is_not_changed():
+    @cuda.jit
+    def bump(x, y, z):
+        x[0] += 1
+        y[0] = x[0]
+        z[0] += x[0]
+
+    x, y, z = np.ones((3, 1))
+    tc.simulate(bump)[1, 1](cuda.In(x), cuda.Out(y), cuda.InOut(z))
+    assert (x[0], y[0], z[0]) == (1, 2, 3)
