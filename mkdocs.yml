@@ -4,6 +4,13 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+nav:
+  - Home: index.md
+  - tutorial.md
+  - Library calls: [gemm.md, fusion.md, jobs.md, accuracy.md, performance.md]
+  - Your own kernels: [tiles.md, instructions.md, hopper.md, support.md, compiling.md, launching.md, debugging.md]
+  - reference.md
+  - architecture.md
 plugins:
   - search
   - mkdocstrings:

@@ -114,7 +114,7 @@ def main() -> int:
     for failure in results["failures"]:
         print(f"failed: {failure[:300]}")
     if has_ratios:
-        report.plot(results["rows"], results["machine"], options.output / "speed.svg")
+        report.plot(results["rows"], results["machine"], options.output / "speed.png")
     if steps := [row for row in results["beyond"] if row[0].startswith(report.STEP)]:
         report.plot_ladder(steps, results["machine"], options.output / "ladder.png")
     return any(OURS not in row["counted"] for row in results["rows"])

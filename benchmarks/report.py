@@ -111,7 +111,7 @@ def plot(rows: list[Row], machine: str, path: Path) -> None:
     axes.set_title(f"Speed of numba_tc on {machine}", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    figure.savefig(path)
+    figure.savefig(path, dpi=150)
 
 
 def plot_ladder(steps: list[Measured], machine: str, path: Path) -> None:
