@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numba_tc._addressing import as_matrix, matrix_order, moved, require_unit_stride, run_address
+from numba_tc._families.addressing import as_matrix, matrix_order, moved, require_unit_stride, run_address
 from numba_tc._fragment import Fragment, FragmentType, as_fragment, as_fragment_type, as_register
 from numba_tc._isa import ldmatrix as table
 from numba_tc._isa.dtypes import float32, tfloat32, uint32

@@ -8,8 +8,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from numba_tc import _fragment_access, _products
-from numba_tc._addressing import as_matrix
+from numba_tc._families import fragment_access, products
+from numba_tc._families.addressing import as_matrix
+from numba_tc._families.sparse import COLUMNS_PER_WORD, NO_METADATA, pack_sparse
 from numba_tc._fragment import (
     Fragment,
     FragmentType,
@@ -23,7 +24,6 @@ from numba_tc._isa import dtypes, layouts
 from numba_tc._isa import mma as table
 from numba_tc._isa.dtypes import bit, int4, uint4
 from numba_tc._isa.errors import UsageError
-from numba_tc._sparse import COLUMNS_PER_WORD, NO_METADATA, pack_sparse
 from numba_tc._staging import memory
 from numba_tc._staging.control import branch, require
 from numba_tc._staging.operation import operation
@@ -86,7 +86,7 @@ def load(fragment_type: FragmentType, array: Any, index: Any) -> Fragment:
     fragment_type, array = as_fragment_type(fragment_type, "mma"), as_matrix(array, "array")
     if fragment_type.role != "accumulator":
         fragment_type.require_array(array)
-    return _fragment_access.load(fragment_type, array, index)
+    return fragment_access.load(fragment_type, array, index)
 
 
 @operation
@@ -98,7 +98,7 @@ def store(array: Any, index: Any, fragment: Fragment) -> None:
     Example:
         `mma.store(c, (i, j), acc)`
     """
-    _fragment_access.store(as_matrix(array, "array"), index, as_fragment(fragment, "mma", "wgmma"))
+    fragment_access.store(as_matrix(array, "array"), index, as_fragment(fragment, "mma", "wgmma"))
 
 
 @operation(scope="warp")
@@ -131,14 +131,14 @@ def sync(
         raise UsageError(f"needs metadata for a sparse A and for no other, got {metadata} for {a}")
     if combine is None and a.type.dtype is bit:
         combine = "and"
-    record = _products.choose(
+    record = products.choose(
         table.table(sparse), partial(fragment, sparse=sparse), operands, satfinite, combine
     )
     if not isinstance(record, table.SparseProduct):
-        return _products.multiply(record, *operands)
+        return products.multiply(record, *operands)
     is_valid = 0 <= constant(selector, "selector") < record.selector_count
     require(is_valid, f"needs a selector below {record.selector_count} for {a}, got {{}}", selector)
-    return _products.multiply(record, *operands, e=as_register(metadata, dtypes.uint32), f=selector)
+    return products.multiply(record, *operands, e=as_register(metadata, dtypes.uint32), f=selector)
 
 
 @operation
@@ -184,11 +184,11 @@ def load_metadata(fragment_type: FragmentType, metadata: Any, index: Any) -> Val
 
     def read(position: tuple[Scalar, ...]) -> Value:
         return branch(
-            _fragment_access.contains(metadata, position),
+            fragment_access.contains(metadata, position),
             lambda: memory.load(metadata.address(position), metadata.space, dtypes.uint16)[0],
             lambda: cast(NO_METADATA, dtypes.uint16),
         )
 
     return join(
-        [read(_fragment_access.shifted(metadata.indices(index), *half)) for half in halves], dtypes.uint32
+        [read(fragment_access.shifted(metadata.indices(index), *half)) for half in halves], dtypes.uint32
     )

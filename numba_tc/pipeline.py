@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_tc._addressing import run_address
+from numba_tc._families.addressing import run_address
 from numba_tc._isa import pipeline as table
 from numba_tc._isa.dtypes import uint8, uint32
 from numba_tc._isa.errors import UsageError

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from numba_tc import _places
+from numba_tc._families import places
 from numba_tc._isa import cluster as cluster_isa
 from numba_tc._isa import dtypes
 from numba_tc._isa import tensor_map as rules
@@ -169,10 +169,10 @@ def _box(tensor_map: Any, coordinates: Any) -> dict[str, Any]:
 
 
 def _box_address(place: Any, name: str, layout: BoxLayout) -> Value:
-    held = _places.dtype_of(place)
+    held = places.dtype_of(place)
     if held not in (None, dtypes.uint8) and held.numpy != layout.dtype.numpy:
         raise UsageError(f"needs {layout.dtype} elements, or uint8 for raw bytes, in {name}; got {held}")
-    array = _places.array_of(place)
+    array = places.array_of(place)
     if array is not None and array.ndim > 1 and array.layout != "A":
         inward = [axis for axis in reversed(layout.axes) if layout.box[axis] > 1]
         if inward != sorted(inward, reverse=array.layout == "F"):
@@ -180,7 +180,7 @@ def _box_address(place: Any, name: str, layout: BoxLayout) -> Value:
                 f"would transpose: the map has {layout}, and {name} is {array} in {array.layout} order. "
                 "Make the map from the array's transpose, or use a 1-d array"
             )
-    return _places.address_of(place, name, "shared", rules.swizzle_period(layout.swizzle), layout.nbytes)
+    return places.address_of(place, name, "shared", rules.swizzle_period(layout.swizzle), layout.nbytes)
 
 
 def _reach(multicast: Scalar | None) -> isa.Reach:
@@ -257,7 +257,7 @@ def store_bytes(
         `tma.store_bytes((totals, 0), partial, 1024, reduce="add")`
     """
     run = _run(destination, "global", source, "shared", nbytes)
-    array = _places.array_of(destination)
+    array = places.array_of(destination)
     assert array is not None
     array.require_writable()
     _require_reduction(reduce, array.dtype, isa.BYTE_REDUCTIONS)
@@ -283,7 +283,7 @@ def send_bytes(destination: Any, source: Any, nbytes: Scalar, barrier: Any, rank
 def prefetch_bytes(source: Any, nbytes: Scalar, *, eviction: str | None = None) -> None:
     """Start bringing consecutive bytes into L2. PTX `cp.async.bulk.prefetch`; multiples of 16 bytes."""
     size = _size(nbytes)
-    address = _places.address_of(source, "source", "global", GRANULE_BYTES, size)
+    address = places.address_of(source, "source", "global", GRANULE_BYTES, size)
     execute(
         isa.prefetch_bytes(eviction is not None), srcMem=address, size=size, cache_policy=_policy(eviction)
     )
@@ -297,15 +297,15 @@ def _size(nbytes: Scalar) -> Scalar:
 
 def _run(destination: Any, to_space: Space, source: Any, from_space: Space, nbytes: Scalar) -> dict[str, Any]:
     size = _size(nbytes)
-    held = {_places.dtype_of(place) for place in (destination, source)} - {None, dtypes.uint8}
+    held = {places.dtype_of(place) for place in (destination, source)} - {None, dtypes.uint8}
     if len(held) > 1:
         raise UsageError(
             "does not convert, so it needs one dtype on both sides, or uint8 for raw bytes; "
-            f"got {_places.dtype_of(destination)} and {_places.dtype_of(source)}"
+            f"got {places.dtype_of(destination)} and {places.dtype_of(source)}"
         )
     return {
-        "dstMem": _places.address_of(destination, "destination", to_space, GRANULE_BYTES, size),
-        "srcMem": _places.address_of(source, "source", from_space, GRANULE_BYTES, size),
+        "dstMem": places.address_of(destination, "destination", to_space, GRANULE_BYTES, size),
+        "srcMem": places.address_of(source, "source", from_space, GRANULE_BYTES, size),
         "size": size,
     }
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from numba_tc._addressing import run_address, run_axis
+from numba_tc._families.addressing import run_address, run_axis
 from numba_tc._isa import dtypes
 from numba_tc._isa import vector_mem as table
 from numba_tc._isa.dtypes import DType

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba_tc import _fragment_access, _places
-from numba_tc._addressing import as_matrix
+from numba_tc._families import fragment_access, places
+from numba_tc._families.addressing import as_matrix
 from numba_tc._fragment import Fragment, FragmentType, TypeMaker, as_fragment, as_fragment_type, as_shape
 from numba_tc._isa import dtypes, layouts
 from numba_tc._isa import wgmma as isa
@@ -92,7 +92,7 @@ def load(fragment_type: FragmentType, array: Any, index: Any) -> Fragment:
     fragment_type, array = as_fragment_type(fragment_type, "wgmma"), as_matrix(array, "array")
     if fragment_type.role == "a":
         fragment_type.require_array(array)
-    return _fragment_access.load(fragment_type, array, index)
+    return fragment_access.load(fragment_type, array, index)
 
 
 @operation
@@ -104,7 +104,7 @@ def store(array: Any, index: Any, fragment: Fragment) -> None:
     """
     if isinstance(fragment, InFlight):
         fragment.refuse()
-    _fragment_access.store(as_matrix(array, "array"), index, as_fragment(fragment, "wgmma"))
+    fragment_access.store(as_matrix(array, "array"), index, as_fragment(fragment, "wgmma"))
 
 
 @operation
@@ -148,10 +148,10 @@ def descriptor(
     require_swizzle(swizzle)
     constant(transposed, "transposed", bool)
     place = source if index is None else (source, index)
-    address = _places.address_of(place, "source", "shared", GRANULE_BYTES, GRANULE_BYTES)
+    address = places.address_of(place, "source", "shared", GRANULE_BYTES, GRANULE_BYTES)
     if swizzle is not None:
-        if (array := _places.array_of(place)) is not None:  # so that the pattern starts where the array does
-            _places.address_of(array, "a swizzled array", "shared", swizzle_period(swizzle), GRANULE_BYTES)
+        if (array := places.array_of(place)) is not None:  # so that the pattern starts where the array does
+            places.address_of(array, "a swizzled array", "shared", swizzle_period(swizzle), GRANULE_BYTES)
         stride_bytes = swizzle_period(swizzle) if stride_bytes is None else stride_bytes
         leading_bytes = GRANULE_BYTES if leading_bytes is None and not transposed else leading_bytes
     if leading_bytes is None or stride_bytes is None:
@@ -159,7 +159,7 @@ def descriptor(
             "leading_bytes when transposed" if swizzle else "leading_bytes and stride_bytes with no swizzle"
         )
         raise UsageError(f"needs {needed}")
-    element = _places.dtype_of(place) if dtype is None else dtypes.of(dtype)
+    element = places.dtype_of(place) if dtype is None else dtypes.of(dtype)
     if element is None:
         raise UsageError("needs a dtype for a bare address")
     if transposed and not isa.can_transpose(element):

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numba_tc import _products
-from numba_tc._addressing import matrix_order, require_always, require_unit_stride
+from numba_tc._families import products
+from numba_tc._families.addressing import matrix_order, require_always, require_unit_stride
 from numba_tc._fragment import Fragment, FragmentType, TypeMaker, as_fragment, as_fragment_type, as_shape
 from numba_tc._isa import dtypes
 from numba_tc._isa import wmma as table
@@ -112,7 +112,7 @@ def mma_sync(a: Fragment, b: Fragment, accumulator: Fragment, satfinite: bool = 
         `acc = wmma.mma_sync(a, b, acc)`
     """
     operands = as_fragment(a, "wmma"), as_fragment(b, "wmma"), as_fragment(accumulator, "wmma")
-    return _products.multiply(_products.choose(table.table(), fragment, operands, satfinite), *operands)
+    return products.multiply(products.choose(table.table(), fragment, operands, satfinite), *operands)
 
 
 def _access(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numba_tc._addressing import require_always
+from numba_tc._families.addressing import require_always
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, TypeVar
 
-from numba_tc._addressing import moved
+from numba_tc._families.addressing import moved
 from numba_tc._fragment import Fragment, FragmentType
 from numba_tc._isa.dtypes import int64
 from numba_tc._staging import memory

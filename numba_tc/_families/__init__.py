@@ -1,0 +1,1 @@
+"""What the modules of the instruction families share, and users do not call."""
