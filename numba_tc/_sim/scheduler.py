@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+import traceback
 from collections import defaultdict, deque
 from functools import cached_property
 from itertools import product
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from greenlet import greenlet
 
 from numba_tc._isa import dtypes
+from numba_tc._sim.arrays import load
 from numba_tc._sim.barriers import Barrier, MBarrier, Phase
 from numba_tc._sim.batch import Batch
 from numba_tc._sim.hazards import Access, Clock, Groups, report
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from numba_tc._sim.launch import Launch
 
 _BATCHES_PER_TURN = 64
+_RELOADS_BEFORE_SUSPICION = 1000
 
 
 class Dim3(NamedTuple):
@@ -53,6 +57,8 @@ class Thread(greenlet):
         super().__init__(parent=warp.block.launch.scheduler)
         self.warp, self.lane, self.index = warp, lane, index
         self.gr_context = warp.block.launch.context.copy()
+        self._loaded: int | None = None
+        self._reloads, self._variables = 0, ""
 
     def run(self, _: None) -> None:
         warp = self.warp
@@ -68,6 +74,11 @@ class Thread(greenlet):
             warp.block.leave()
 
     def invoke(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        loaded = args[0] if operation is load else None
+        self._reloads = self._reloads + 1 if loaded is not None and loaded == self._loaded else 0
+        self._loaded = loaded
+        if self._reloads > _RELOADS_BEFORE_SUSPICION:
+            self._refuse_spin()
         self.args, self.kwargs = args, kwargs
         self.warp.parked[current_site(), operation].append(self)
         answer = self.parent.switch()
@@ -77,6 +88,20 @@ class Thread(greenlet):
         results = answer.run(operation)
         self.warp.ready.extend([(thread, results[thread.lane]) for thread in answer.threads[1:]])
         return results[self.lane]
+
+    def _refuse_spin(self) -> None:
+        """It keeps loading one element. If none of its variables changes either, it is waiting for that."""
+        frames = traceback.walk_stack(sys._getframe(2))
+        before, self._variables = (
+            self._variables,
+            repr([(frame.f_lasti, frame.f_locals) for frame, _ in frames]),
+        )
+        if self._variables == before:
+            report(
+                "deadlock: a loop waits on a plain load, which the compiler may move out of the loop",
+                f"in {self.warp.name(lanes_of(1 << self.lane))}\n    {current_site()}",
+                cure="read the element with cuda.atomic.add(array, index, 0)",
+            )
 
 
 class Warp:

@@ -304,3 +304,22 @@ def test_warpgroups_cannot_take_more_registers_than_the_block_has(consumers, fit
     else:
         with pytest.raises(tc.HazardError, match=r"ask for 520 registers .* starts with 504"):
             tc.simulate(kernel)[1, 384](y)
+
+
+def test_a_spin_on_a_plain_load_is_reported_and_a_long_sum_is_not():
+    @cuda.jit
+    def kernel(flag, total):
+        counter = cuda.local.array(1, np.int32)
+        counter[0] = added = 0
+        for _ in range(1100):
+            added += flag[0]
+        while counter[0] < 1100:
+            counter[0] += flag[0] + 1
+        total[0] = added + counter[0]
+        while flag[1] == 0:
+            pass
+
+    total = np.zeros(1)
+    with pytest.raises(tc.HazardError, match=r"(?s)waits on a plain load.*while flag\[1\] == 0"):
+        tc.simulate(kernel)[1, 2](np.zeros(2, np.int32), total)
+    assert total[0] == 1100
