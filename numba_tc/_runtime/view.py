@@ -77,7 +77,7 @@ def numpy_at(pointer: int, shape: Sizes, strides: Sizes, dtype: DType, owner: An
         "version": 3,
         "data": (pointer, False),
         "shape": shape,
-        "strides": strides,
+        "strides": strides or None,  # NumPy 2.1 crashes on an empty tuple
         "typestr": f"|V{dtype.nbytes}",
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype.numpy)
