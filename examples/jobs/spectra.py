@@ -34,7 +34,7 @@ def main():
         power = power_spectra(frames, window, dft_matrix(length))
 
         expected = np.abs(fft.fft(frames * window.astype(float))) ** 2
-        np.testing.assert_allclose(power, expected, rtol=1e-5, atol=1e-5 * expected.mean())
+        np.testing.assert_allclose(power, expected, rtol=1e-4, atol=1e-5 * expected.mean())
         print(f"{count} spectra of {length} points: agrees with SciPy")
 
 

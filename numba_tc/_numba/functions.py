@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import inspect
 import linecache
-import math
 import operator
 import re
 from collections.abc import Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 from llvmlite import ir as llvm
 from numba import cuda
 from numba.cuda import types, utils
@@ -32,27 +30,11 @@ from numba_tc._numba import folding
 from numba_tc._numba.boxing import type_of
 from numba_tc._numba.constants import UNKNOWN, Constants, is_expression
 from numba_tc._numba.numba_types import has_type
+from numba_tc._numba.stand_ins import stand_in_for
 from numba_tc._numba.typing_context import LocatedErrors
 from numba_tc._staging.values import Value
 
 _NARROWER = {types.float64: types.float32, types.complex128: types.complex64}
-# The ufuncs that Numba's CUDA target lacks, and what stands in for them on real numbers.
-_MATH_FUNCTIONS = {
-    getattr(np, name): getattr(math, name)
-    for name in (
-        "exp",
-        "exp2",
-        "expm1",
-        "log1p",
-        "sqrt",
-        "floor",
-        "ceil",
-        "trunc",
-        "copysign",
-        "isinf",
-        "isfinite",
-    )
-} | {np.absolute: abs, np.power: pow}
 _POWERS = (operator.pow, operator.ipow, pow)
 
 
@@ -65,18 +47,28 @@ class _Family:
 
     def device_function(self, given: Any) -> Any:
         """`given` itself if Numba has its own meaning for it, as for `math.exp` or a fixed signature."""
-        if isinstance(given, np.ufunc):
-            return _MATH_FUNCTIONS.get(given, given)
+        given = stand_in_for(given)
         is_lazy = isinstance(getattr(given, "py_func", None), FunctionType) and given._can_compile
         if not is_lazy and (not isinstance(given, FunctionType) or has_type(given)):
             return given
         if given not in self._members:
-            code = given.py_func if is_lazy else given
-            clone = FunctionType(code.__code__, code.__globals__, None, code.__defaults__, code.__closure__)
-            clone.__kwdefaults__, clone._numba_tc_family = code.__kwdefaults__, self  # type: ignore[attr-defined]
+            clone = _clone(given.py_func if is_lazy else given)
+            clone._numba_tc_family = self  # type: ignore[attr-defined]
             fastmath = is_lazy and bool(given.targetoptions.get("fastmath"))
             self._members[given] = cuda.jit(clone, device=True, forceinline=True, fastmath=fastmath)
         return self._members[given]
+
+
+def _clone(function: FunctionType) -> FunctionType:
+    """Numba mixes up the defaults of keyword-only parameters, so those become ordinary ones."""
+    code, defaults, keywords = function.__code__, function.__defaults__ or (), function.__kwdefaults__ or {}
+    names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+    if names and all(name in keywords for name in names) and not code.co_flags & inspect.CO_VARARGS:
+        code = code.replace(co_argcount=code.co_argcount + len(names), co_kwonlyargcount=0)
+        defaults, keywords = (*defaults, *(keywords[name] for name in names)), {}
+    clone = FunctionType(code, function.__globals__, None, defaults or None, function.__closure__)
+    clone.__kwdefaults__ = keywords or None
+    return clone
 
 
 _latest: list[Any] = [None, {}]
@@ -206,8 +198,8 @@ def resolve_call(function: Any, args: Sequence[Any]) -> tuple[Any, Any]:
         raise UsageError(f"cannot compile {described}: it is no plain function, lambda or device function")
     function_type = context.resolve_value_type(callee)
     try:
-        if hasattr(callee, "py_func"):
-            inspect.signature(callee.py_func).bind(*args)
+        if isinstance(written := getattr(function, "py_func", function), FunctionType):
+            inspect.signature(written).bind(*args)
         signature = (_SinglePrecision(context) if is_single else context).resolve_function_type(
             function_type, argument_types, {}
         )

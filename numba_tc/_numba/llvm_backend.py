@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.cuda import cgutils, nvvmutils
+from numba.cuda import cgutils, nvvmutils, types
 from numba.cuda.typing import signature
 
 from numba_tc._isa import dtypes
@@ -234,6 +234,8 @@ class LlvmBackend(Backend):
 
     def call(self, function: Any, args: Sequence[Any]) -> Any:
         function_type, typed = resolve_call(function, args)
+        if typed.args and isinstance(typed.args[-1], types.StarArgTuple | types.StarArgUniTuple):
+            args = (*args[: len(typed.args) - 1], tuple(args[len(typed.args) - 1 :]))
         arguments = [
             self.context.cast(self.builder, box(argument, type_of(argument)), type_of(argument), wanted)
             for argument, wanted in zip(args, typed.args)

@@ -15,6 +15,8 @@ from numba_tc._isa.targets import Target
 
 @dataclass(frozen=True)
 class Gpu:
+    """What a plan depends on, as in `Gpu("H100", "sm_90a", multiprocessors=132, l2_bytes=50 << 20)`."""
+
     name: str
     target: Target
     multiprocessors: int
@@ -23,6 +25,9 @@ class Gpu:
     """None for the simulator, and for a GPU that is only compiled for."""
     cluster_counts: tuple[tuple[int, int], ...] = ()
     """Pairs of a size and the driver's answer to `clusters`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "target", targets.of(self.target))
 
     def clusters(self, size: int) -> int:
         """How many clusters run at once if each of their `size` blocks fills a multiprocessor."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -118,7 +119,10 @@ class Replay:
                 encoded.follow(pointers)
             self._pointers = pointers
         if scalars:
-            self._scalars.fill(*scalars)
+            try:
+                self._scalars.fill(*scalars)
+            except struct.error as error:
+                raise OverflowError(f"one of the numbers {list(scalars)} is out of bounds: {error}") from None
         if stream != self._stream:
             for launch in self._launches:
                 launch.configure(launch.geometry, stream)

@@ -217,5 +217,7 @@ def plan(
     """
     if op is not None and out is not None:
         raise TypeError("a reduction takes no out")
+    if not isinstance(gpu, Gpu | None):
+        raise TypeError(f'gpu must be like tc.linalg.Gpu("H100", "sm_90a", 132, 50 << 20), got {gpu!r}')
     form, out_form, arrays, _ = _describe(a, b, c, alpha, beta, out, prologue_a, prologue_b, epilogue)
     return _plan((form, out_form, out_dtype, precision, config, op, axis), arrays, gpu)

@@ -9,7 +9,6 @@ from typing import Any
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
-from numba_tc._isa.errors import UsageError
 from numba_tc._runtime import cache
 from numba_tc._runtime.fingerprint import Fingerprint
 from numba_tc._runtime.gpu import Gpu, simulated
@@ -72,22 +71,28 @@ def _from_samples(function: Callable[..., Any], arguments: Sequence[DType], gpu:
     """Python has no type for a function's result, so join the types that it gives on several numbers."""
     from numba_tc._sim.launch import evaluate
 
-    random = Random(0)
+    random, calls, errors = Random(0), [], []
 
-    def run() -> Any:
-        calls = [
-            control.call(
-                function, *(cast(cast(random.choice(_SAMPLES), dtypes.int64), dtype) for dtype in arguments)
-            )
-            for _ in range(_SAMPLED_CALLS)
-        ]
-        is_tuple = isinstance(calls[0], tuple)
-        results = list(zip(*calls)) if is_tuple else [calls]
-        if not results or not all(isinstance(value, Value) for values in results for value in values):
-            raise UsageError("needs a function that returns a number or a tuple of numbers")
-        types = tuple(common_dtype(*values) for values in results)
-        if not arguments[0].is_integer:  # A branch that no sample took may return a float.
-            types = tuple(dtypes.float64 if dtype.kind in ("bool", "int") else dtype for dtype in types)
-        return types if is_tuple else types[0]
+    def sample(numbers: Sequence[int]) -> Any:
+        values = [cast(cast(number, dtypes.int64), dtype) for number, dtype in zip(numbers, arguments)]
+        return control.call(function, *values)
 
-    return evaluate(run, gpu.target)
+    drawn = [random.choices(_SAMPLES, k=len(arguments)) for _ in range(_SAMPLED_CALLS)]
+    for numbers in ([0] * len(arguments), [1] * len(arguments), *drawn):
+        try:
+            calls.append(evaluate(functools.partial(sample, numbers), gpu.target))
+        except Exception as error:  # It never promised to take this number: it may index a table.
+            errors.append(error)
+    if not calls:
+        raise errors[0]
+    is_tuple = isinstance(calls[0], tuple)
+    results = list(zip(*(call if isinstance(call, tuple) else (call,) for call in calls)))
+    are_alike = len({len(call) if isinstance(call, tuple) else None for call in calls}) == 1
+    if not (
+        are_alike and results and all(isinstance(value, Value) for values in results for value in values)
+    ):
+        raise TypeError("needs a function that returns a number or a tuple of numbers")
+    types = tuple(common_dtype(*values) for values in results)
+    if not arguments[0].is_integer:  # A branch that no sample took may return a float.
+        types = tuple(dtypes.float64 if dtype.kind in ("bool", "int") else dtype for dtype in types)
+    return types if is_tuple else types[0]

@@ -19,7 +19,7 @@ from numba_tc.linalg.operands import Matrices, Stage, stage
 from numba_tc.linalg.planning import Choice, Config
 from numba_tc.linalg.problem import Problem, Prologue
 from numba_tc.linalg.reduction import OPERATIONS, Reduction
-from numba_tc.linalg.request import Form, Fused, Request
+from numba_tc.linalg.request import ARRAY, Form, Fused, Request
 
 _PRECISIONS = ("full", "ieee", "tf32", "fast")
 
@@ -88,7 +88,9 @@ def lower(
     a_shape, b_shape = replace(product, columns=k), replace(product, rows=k)
     first = _prologue(program, "prologue_a", form.prologue_a, rest, accumulator, a_shape)
     second = _prologue(program, "prologue_b", form.prologue_b, rest, accumulator, b_shape)
-    last = stage(program, "epilogue", form.linear, form.epilogue, rest, accumulator, product.promoted)
+    rest = iter(remaining := list(rest))
+    least = dtypes.int64 if _adds_to_long_integers(request, accumulator, remaining, outs) else accumulator
+    last = stage(program, "epilogue", form.linear, form.epilogue, rest, least, product.promoted)
     factors = a_shape.promoted(a, "a"), b_shape.promoted(b, "b"), a_dtype, b_dtype
     problem = Problem(*factors, accumulator, last.step, last.arguments, (), request.precision, first, second)
 
@@ -119,6 +121,20 @@ def lower(
     for index in detoured:
         batching.record_copy(program, finals[index], results[index])
     return Plan(program, returns_tuple, problems, choices)
+
+
+def _adds_to_long_integers(
+    request: Request, accumulator: DType, operands: Sequence[Tensor], outs: Sequence[Tensor]
+) -> bool:
+    """Whether an integer product goes from a `c` to a result that both hold more than its int32 does."""
+    linear = Form(*request.form).linear
+    if not (accumulator.is_integer and len(linear) == 3 and request.op is None):
+        return False
+    c = operands[linear[:2].count(ARRAY)].dtype if linear[2] is ARRAY else linear[2]
+    spellings = request.out_dtype if isinstance(request.out_dtype, tuple) else (request.out_dtype,)
+    stored = [*_requested_dtypes(spellings, len(spellings)), *(out.dtype for out in outs)]
+    is_long = c in (dtypes.int64, dtypes.uint64, dtypes.uint32, np.int64, np.uint64, np.uint32)
+    return is_long and any(dtype and dtype.bits >= 64 for dtype in stored)
 
 
 def _is_in_place(problem: Problem, result: Tensor, slot: int) -> bool:

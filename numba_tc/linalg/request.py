@@ -85,7 +85,7 @@ def _fused(given: Any, name: str, arrays: list[Any], scalars: list[Any]) -> Fuse
 def _source(item: Any, name: str, arrays: list[Any], scalars: list[Any]) -> Source:
     kind = type(item)
     if kind in _NUMBERS or isinstance(item, np.generic):
-        scalars.append(item)
+        scalars.append(bool(item) if kind is np.bool_ else item)
         return kind
     if kind is Index:
         return item

@@ -6,7 +6,6 @@ import scipy.special
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc._isa import targets
 from numba_tc.linalg import planning
 
 bfloat16, e4m3, e5m2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -22,7 +21,7 @@ DTYPES = [
     e4m3,
     e5m2,
 ]
-H100 = tc.linalg.Gpu("H100", targets.of("sm_90a"), 132, 50 << 20)
+H100 = tc.linalg.Gpu("H100", "sm_90a", 132, 50 << 20)
 REDUCTIONS = {
     "sum": np.sum,
     "min": np.min,
@@ -31,6 +30,13 @@ REDUCTIONS = {
     "argmax": np.argmax,
     "logsumexp": scipy.special.logsumexp,
 }
+
+
+def with_numpy(x):
+    """Functions that Numba's CUDA target lacks."""
+    piecewise = np.sign(x), np.clip(x, -1, 1), np.where(x > 0, x, 0), np.rint(x), np.negative(np.square(x))
+    smooth = np.logaddexp(x, 0), np.logaddexp(x, x), np.exp(x), np.sqrt(x), np.multiply(x, np.add(x, 1))
+    return piecewise + smooth
 
 
 def ones(*shape, dtype=np.float16):

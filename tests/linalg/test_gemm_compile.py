@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from gemm_support import H100, bfloat16, e4m3, ones
+from gemm_support import H100, bfloat16, e4m3, ones, with_numpy
 from numba import cuda
 
 import numba_tc as tc
@@ -47,7 +47,23 @@ def ptx_of(*args, **keywords):
 def test_a_float32_epilogue_has_no_float64_instruction():
     ptx = ptx_of(ones(4, 8), ones(8, 4), alpha=0.5, epilogue=(activations, 2.0, 3, tc.ROW))
     assert "div.full.f32" in ptx
-    assert not re.findall(r".*f64.*", ptx)
+    assert not re.findall(r".*\.f64.*", ptx)
+
+
+def leaky(x, slope=0.1, *, floor=-2.5):
+    return x if x > 0 else max(slope * x, floor)
+
+
+@pytest.mark.parametrize(
+    "epilogue", [with_numpy, np.square, leaky, (leaky, 0.2), lambda x: leaky(x, floor=0), lambda *x: x[0] / 3]
+)
+def test_numpys_functions_and_defaults_compile_in_float32(epilogue):
+    assert not re.findall(r".*\.f64.*", ptx_of(ones(4, 8), ones(8, 4), epilogue=epilogue))
+
+
+def test_a_ufunc_that_the_gpu_lacks_is_named():
+    with pytest.raises(TypeError, match=r"there is no np\.cbrt on the GPU"):
+        ptx_of(ones(4, 8), ones(8, 4), epilogue=lambda x: np.cbrt(x))
 
 
 def test_a_function_may_ask_for_float64():

@@ -59,6 +59,8 @@ def pair(x):
         (X, X, {"epilogue": (max, ones(5))}, ValueError, "extra 1 of epilogue"),
         (X, X, {"epilogue": (pair, 1)}, TypeError, "epilogue: .*argument"),
         (X, X, {"epilogue": lambda x: None}, TypeError, "a number"),
+        (X, X, {"epilogue": lambda x: x if x > 0 else None}, TypeError, "a number"),
+        (X.astype(np.int8), X.astype(np.int8), {"alpha": 2**40}, OverflowError, "out of bounds"),
         (X, X, {"prologue_a": pair}, TypeError, "one number"),
         (X, X, {"prologue_b": lambda x: 1j * x}, TypeError, "complex numbers for a real product"),
     ],
@@ -86,6 +88,11 @@ def test_gemm_refuses(bench, a, b, keywords, error, message):
 def test_gemm_reduce_refuses(simulator, b, op, keywords, error, message):
     with pytest.raises(error, match=message):
         tc.gemm_reduce(X, b, op, **keywords)
+
+
+def test_a_plan_says_how_to_describe_a_gpu():
+    with pytest.raises(TypeError, match=r"gpu must be like tc\.linalg\.Gpu"):
+        tc.linalg.plan(X, X, gpu="sm_90a")
 
 
 @pytest.mark.skipif(cuda.is_available(), reason="needs a machine without a GPU")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gemm_support import REDUCTIONS, assert_equal, bfloat16, ones, small_integers, wide
+from gemm_support import REDUCTIONS, assert_equal, bfloat16, ones, small_integers, wide, with_numpy
 from numba import cuda
 
 import numba_tc as tc
@@ -62,6 +62,51 @@ def test_prologues_see_their_own_matrix(bench, rng, size):
         "prologue_b": (lambda x, scale, k: x * scale + k % 2, scales, tc.ROW),
     }
     bench.check(np.tril(wide(a)) @ (b * scales + np.arange(20)[:, None] % 2), a, b, **functions)
+
+
+def test_a_function_may_index_a_table(bench, rng, operands):
+    a, b = operands
+    rows, columns, codes = (small_integers(rng, size, np.float32) for size in (19, 4, 7))
+    bench.check(
+        codes[a.astype(int) + 3] @ wide(b) * rows[:, None] + columns,
+        a,
+        b,
+        prologue_a=lambda x: codes[int(x) + 3],
+        epilogue=(lambda x, i, j: x * rows[i] + columns[j], tc.ROW, tc.COLUMN),
+    )
+
+
+def with_defaults(x, factor=2, *, shift=0.5):
+    return x * factor + shift
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "expected"),
+    [
+        (with_defaults, 8.5),
+        ((with_defaults, 3), 12.5),
+        ((lambda x, *rest: x * rest[0] + rest[1], 2, 0.25), 8.25),
+    ],
+)
+def test_a_function_may_have_any_kind_of_parameters(bench, epilogue, expected):
+    assert (bench.gemm(ones(4, 4), ones(4, 4), epilogue=epilogue) == expected).all()
+
+
+def test_numpys_functions_keep_their_meaning(bench):
+    x = np.array([np.nan, np.inf, -np.inf, 0, -2.5, 0.5, 3.5, 80], np.float32)[:, None]
+    results = bench.gemm(x, ones(1, 1, dtype=np.float32), epilogue=with_numpy)
+    with np.errstate(all="ignore"):
+        for index, (got, expected) in enumerate(zip(results, with_numpy(x), strict=True)):
+            np.testing.assert_allclose(got, expected, rtol=1e-5, err_msg=f"result {index}")
+
+
+def test_an_integer_product_adds_to_int64_in_full(bench, rng):
+    a, b = small_integers(rng, (19, 40), np.int8), small_integers(rng, (40, 4), np.int8)
+    totals = rng.integers(-(2**62), 2**62, (19, 4))
+    for config in bench.paths(a, b, c=totals, out_dtype=np.int64):
+        out = totals.copy()
+        bench.gemm(a, b, c=out, out=out, config=config)
+        assert np.array_equal(out, totals + a.astype(int) @ b), config
 
 
 def test_a_prologue_is_rounded_to_the_operands_type(bench):
