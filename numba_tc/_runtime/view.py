@@ -77,8 +77,9 @@ def numpy_at(pointer: int, shape: Sizes, strides: Sizes, dtype: DType, owner: An
         "version": 3,
         "data": (pointer, False),
         "shape": shape,
-        "strides": strides or None,  # NumPy 2.1 crashes on an empty tuple
+        "strides": strides,
         "typestr": f"|V{dtype.nbytes}",
+        "descr": [("", f"|V{dtype.nbytes}")],  # the default, without which NumPy 2.1.0 crashes
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype.numpy)
 
