@@ -89,7 +89,7 @@ def lower(
     first = _prologue(program, "prologue_a", form.prologue_a, rest, accumulator, a_shape)
     second = _prologue(program, "prologue_b", form.prologue_b, rest, accumulator, b_shape)
     rest = iter(remaining := list(rest))
-    least = dtypes.int64 if _adds_to_long_integers(request, accumulator, remaining, outs) else accumulator
+    least = _widened(request, accumulator, remaining, outs)
     last = stage(program, "epilogue", form.linear, form.epilogue, rest, least, product.promoted)
     factors = a_shape.promoted(a, "a"), b_shape.promoted(b, "b"), a_dtype, b_dtype
     problem = Problem(*factors, accumulator, last.step, last.arguments, (), request.precision, first, second)
@@ -123,18 +123,23 @@ def lower(
     return Plan(program, returns_tuple, problems, choices)
 
 
-def _adds_to_long_integers(
+def _widened(
     request: Request, accumulator: DType, operands: Sequence[Tensor], outs: Sequence[Tensor]
-) -> bool:
-    """Whether an integer product goes from a `c` to a result that both hold more than its int32 does."""
-    linear = Form(*request.form).linear
-    if not (accumulator.is_integer and len(linear) == 3 and request.op is None):
-        return False
-    c = operands[linear[:2].count(ARRAY)].dtype if linear[2] is ARRAY else linear[2]
+) -> DType:
+    """The least type to work in. A total that is stored in 64 bits is added up in them, or it would lose some."""
     spellings = request.out_dtype if isinstance(request.out_dtype, tuple) else (request.out_dtype,)
     stored = [*_requested_dtypes(spellings, len(spellings)), *(out.dtype for out in outs)]
-    is_long = c in (dtypes.int64, dtypes.uint64, dtypes.uint32, np.int64, np.uint64, np.uint32)
-    return is_long and any(dtype and dtype.bits >= 64 for dtype in stored)
+    if not any(dtype and dtypes.part_of(dtype).bits == 64 for dtype in stored):
+        return accumulator
+    linear = Form(*request.form).linear
+    if len(linear) == 3 and linear[2] is ARRAY:
+        c = operands[linear[:2].count(ARRAY)].dtype
+        if dtypes.part_of(c) is dtypes.float64:
+            return dtypes.complex128 if accumulator.kind == "complex" else dtypes.float64
+        if accumulator.is_integer and c in (dtypes.int64, dtypes.uint64, dtypes.uint32):
+            return dtypes.int64
+    sums = "sum" in (request.op if isinstance(request.op, tuple) else (request.op,))
+    return dtypes.int64 if accumulator.is_integer and sums else accumulator
 
 
 def _is_in_place(problem: Problem, result: Tensor, slot: int) -> bool:

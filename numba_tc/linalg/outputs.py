@@ -50,7 +50,7 @@ class Output(Static):
     warp_shape: tuple[int, int]
     """The rows and columns of the result that one warp has."""
     is_crowded: bool = False
-    """Whether registers are short. Each lane then holds few columns of an operand, and shuffles share them."""
+    """Whether registers are short. A lane then holds few columns of an operand, and shuffles share them."""
     strip_bytes: int = 128
     uses_tma: bool = False
     buffers: int = 1
@@ -128,13 +128,13 @@ class Writer(Struct):
     """How far below that its blocks of 16 rows are."""
     fetched: tuple[Any, ...] = ()
 
-    @operation
+    @operation(scope="warp")
     def prefetch(self, matrix: Value, row: Scalar, column: Scalar) -> None:
-        """In one thread, well ahead of `prepare`: start bringing a tile of each matrix operand into L2."""
+        """In one warp, ahead of `prepare`: start bringing a tile of each matrix operand into L2."""
         for index, (tensor_map, _) in zip(self.output.prefetched, self.destination.maps):
-            tma.prefetch(
-                tensor_map, (self._matrix_of(index, matrix), row, column // (1 + self.output.is_paired))
-            )
+            corner = self._matrix_of(index, matrix), row, column // (1 + self.output.is_paired)
+            with when(warp.elect()):
+                tma.prefetch(tensor_map, corner)
 
     def _matrix_of(self, index: int, matrix: Value) -> Value:
         """The map of an operand that the batch shares has one matrix."""
@@ -153,7 +153,7 @@ class Writer(Struct):
 
     def _fetch(self, index: int) -> Any:
         operand, argument = self.output.epilogue.operands[index], self.destination.operands[index]
-        matrix, row, column = self.corner
+        matrix, _, column = self.corner
         if operand.kind in (Kind.SCALAR, Kind.BATCH):
             return operand.fetch(argument, matrix, 0, 0)
         if operand.kind is Kind.ROW:
@@ -198,11 +198,13 @@ class Writer(Struct):
         if kind in (Kind.SCALAR, Kind.BATCH):
             return [fetched] * len(strip.offsets)
         if kind in (Kind.ROW, Kind.ROW_INDEX):
-            rows = fetched if kind is Kind.ROW else self._rows()
+            # An index stays inside the matrix, since it may go into a table.
+            last = cast(self.destination.m - 1, dtypes.int32)
+            rows = fetched if kind is Kind.ROW else [smaller(each, last) for each in self._rows()]
             return [rows[2 * block + down // 8] for down, _ in strip.offsets]
         if kind is Kind.COLUMN_INDEX:
-            first = column + strip.origin[1]
-            return [first + (left + across) for _, across in strip.offsets]
+            first, last = column + strip.origin[1], cast(self.destination.n - 1, dtypes.int32)
+            return [smaller(first + (left + across), last) for _, across in strip.offsets]
         if kind is Kind.COLUMN and self.output.is_crowded:
             places = dict.fromkeys(left + across for _, across in strip.offsets)
             values = {x: warp.shuffle(fetched[x // 32], strip.origin[1] + x % 32) for x in places}

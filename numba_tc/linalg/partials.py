@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
-from numba_tc.linalg import costs
+from numba_tc.linalg import costs, packing
 from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.kernels import finish, merge
 from numba_tc.linalg.problem import Problem
 
 _FINISH_LOADS = {1: 4, 4: 16, 32: 8}
+_ELEMENTS_FOR_RUNS = 1 << 15
+"""With fewer, one for each thread is quicker."""
 
 
 def _lanes(parts: int, elements: int, gpu: Gpu) -> int:
@@ -50,8 +52,16 @@ def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
     """Add up (parts, batch, m, n) partial products of any strides, and store their epilogue."""
     elements = partials[0].size
     lanes = _lanes(partials.shape[0], elements, program.gpu)
-    kernel = finish.build(problem.epilogue, lanes, _FINISH_LOADS[lanes])
-    blocks = ceil_div(elements * lanes, finish.THREADS)
+    run = 16 // partials.dtype.nbytes
+    if (
+        elements < _ELEMENTS_FOR_RUNS
+        or lanes > 1
+        or partials.shape[3] % run
+        or packing.run_alignment(partials, 3) < 16
+    ):
+        run = 1
+    kernel = finish.build(problem.epilogue, run, lanes, _FINISH_LOADS[lanes])
+    blocks = ceil_div(elements // run * lanes, finish.THREADS)
     arguments = partials, problem.operands, problem.results, problem.gate
     program.launch(kernel, blocks, finish.THREADS, *arguments, overlap=True)
 

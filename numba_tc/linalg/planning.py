@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -15,6 +16,7 @@ from numba_tc.linalg.problem import Problem
 KERNELS = ("hopper", "mma", "cores", "vector", "tiny", "split")
 """The modules of `plans`. Each has `candidates(problem, gpu)`, which gives every configuration that suits."""
 
+_SECONDS = operator.attrgetter("seconds")
 _MOST_STORED_VALUES = 1 << 18
 _MOST_STORED_LINES = 16
 
@@ -75,28 +77,32 @@ def _candidates(name: str, problem: Problem, gpu: Gpu) -> Iterator[Config]:
         yield from map(StoreThenReduce, module.candidates(_unreduced(problem, Program(gpu)), gpu))
 
 
+def _choices_of(name: str, problem: Problem, gpu: Gpu) -> list[Choice]:
+    return [Choice(name, config, config.cost(problem, gpu)) for config in _candidates(name, problem, gpu)]
+
+
 def choices(problem: Problem, gpu: Gpu) -> list[Choice]:
     """Everything that suits the problem, the cheapest first."""
     names = KERNELS if min(problem.m, problem.n, problem.k) > 0 else ("cores",)
-    found = [
-        Choice(name, config, config.cost(problem, gpu))
-        for name in names
-        for config in _candidates(name, problem, gpu)
-    ]
-    return sorted(found, key=lambda choice: choice.seconds)
+    return sorted((choice for name in names for choice in _choices_of(name, problem, gpu)), key=_SECONDS)
 
 
 def require_known(config: object) -> None:
     if not (config is None or config in KERNELS or hasattr(config, "record")):
         names = ", ".join(map(repr, KERNELS))
-        raise ValueError(f"config must be one of {names} or come from tc.linalg.plan, got {config!r}")
+        raise ValueError(f"config must be one of {names} or the .config of a plan, got {config!r:.80}")
 
 
 def choose(problem: Problem, gpu: Gpu, config: Config | str | None = None) -> Choice:
     """The cheapest choice: of all, of the kernel that `config` names, or the one that is `config`."""
+    if 0 in (problem.m, problem.n, problem.k):
+        return choices(problem, gpu)[0]
+    found: list[Choice] = []
+    for name in (config,) if isinstance(config, str) else KERNELS:
+        if not (config is None and name == "mma" and found):  # what the Hopper kernel takes, it does faster
+            found += [each for each in _choices_of(name, problem, gpu) if config in (None, name, each.config)]
+    if found:
+        return min(found, key=_SECONDS)
     suitable = choices(problem, gpu)
-    for choice in suitable:
-        if config in (None, choice.kernel, choice.config) or 0 in (problem.m, problem.n, problem.k):
-            return choice
     kernels = ", ".join(dict.fromkeys(repr(choice.kernel) for choice in suitable))
     raise ValueError(f"config={config!r} does not suit {problem} on {gpu.target}; {kernels} would")

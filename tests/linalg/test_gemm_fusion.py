@@ -100,13 +100,23 @@ def test_numpys_functions_keep_their_meaning(bench):
             np.testing.assert_allclose(got, expected, rtol=1e-5, err_msg=f"result {index}")
 
 
-def test_an_integer_product_adds_to_int64_in_full(bench, rng):
-    a, b = small_integers(rng, (19, 40), np.int8), small_integers(rng, (40, 4), np.int8)
-    totals = rng.integers(-(2**62), 2**62, (19, 4))
-    for config in bench.paths(a, b, c=totals, out_dtype=np.int64):
+@pytest.mark.parametrize(
+    ("dtype", "total_dtype"),
+    [(np.int8, np.int64), (np.int8, np.float64), (np.float16, np.float64), (np.complex64, np.complex128)],
+)
+def test_a_total_of_64_bits_keeps_them_all(bench, rng, dtype, total_dtype):
+    a, b = small_integers(rng, (19, 40), dtype), small_integers(rng, (40, 4), dtype)
+    totals = rng.integers(-(2**50), 2**50, (19, 4)).astype(total_dtype)
+    for config in bench.paths(a, b, c=totals, out_dtype=total_dtype):
         out = totals.copy()
         bench.gemm(a, b, c=out, out=out, config=config)
-        assert np.array_equal(out, totals + a.astype(int) @ b), config
+        assert np.array_equal(out, totals + wide(a) @ wide(b)), config
+
+
+def test_integers_are_summed_in_int64_for_such_a_result(bench, rng):
+    a, b = (rng.integers(100, 128, shape, np.int8) for shape in ((4, 40), (40, 30)))
+    exact = 1000 * a.astype(int) @ b
+    bench.check((exact.sum(1), exact.max(1)), a, b, ("sum", "max"), alpha=1000, out_dtype=np.int64)
 
 
 def test_a_prologue_is_rounded_to_the_operands_type(bench):

@@ -34,9 +34,8 @@ def test_a_kernel_that_loses_a_call_is_reported(monkeypatch, config, removed, re
 @pytest.mark.parametrize("config", planning.KERNELS)
 def test_500_launches_give_the_same_bits(rng, config):
     batch, m, n, k = SIZES.get(config, (1, 1032, 1288, 520))
-    a, b = (
-        tc.to_device(rng.standard_normal((batch, *shape)).astype(np.float16)) for shape in ((m, k), (k, n))
-    )
+    dtype = np.float32 if config == "split" else np.float16
+    a, b = (tc.to_device(rng.standard_normal((batch, *shape)).astype(dtype)) for shape in ((m, k), (k, n)))
     if config == "hopper" and cuda.get_current_device().compute_capability != (9, 0):
         pytest.skip("needs sm_90a")
     first = tc.gemm(a, b, config=config).copy_to_host().tobytes()

@@ -6,12 +6,12 @@ from typing import Any
 
 import numba_tc as tc
 from numba_tc import warp
-from numba_tc._staging.control import for_range
+from numba_tc._staging.control import branch, for_range
 from numba_tc._staging.extremes import pairwise
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, cast, smaller
-from numba_tc.linalg.access import Position, block_index, is_shut, load_element, thread_index
+from numba_tc.linalg.access import Position, block_index, is_shut, load_run, thread_index
 from numba_tc.linalg.epilogue import Epilogue
 
 THREADS = 128
@@ -30,37 +30,45 @@ def locate(shape: tuple[Scalar, ...], lanes: int) -> tuple[Position, Value]:
 
 
 @operation(scope="warp")
-def add_parts(partials: Array, position: Position, lanes: int, loads: int) -> Value:
-    """The sum of all parts, in an order that never varies. Each lane has `loads` of them in flight."""
-    parts = partials.shape[0]
+def add_parts(partials: Array, position: Position, run: int, lanes: int, loads: int) -> tuple[Value, ...]:
+    """The sums for a run of elements, in an order that never varies. A lane has `loads` parts in flight."""
+    parts, zeros = partials.shape[0], (cast(0, partials.dtype),) * run
 
-    def add(first: Value, total: Value) -> Value:
-        numbers = [first + lanes * step for step in range(loads)]
-        values = [load_element(partials, (part, *position), part < parts) for part in numbers]
-        return total + pairwise(operator.add, values)
+    def load(part: Value) -> tuple[Value, ...]:
+        address = partials.address((part, *position), "global")
+        return branch(part < parts, lambda: load_run(address, "global", partials.dtype, run), lambda: zeros)
 
-    total = for_range(thread_index() % lanes, parts, lanes * loads, add, cast(0, partials.dtype))
+    def add(first: Value, totals: tuple[Value, ...]) -> tuple[Value, ...]:
+        runs = [load(first + lanes * step) for step in range(loads)]
+        return tuple(total + pairwise(operator.add, values) for total, values in zip(totals, zip(*runs)))
+
+    totals = for_range(thread_index() % lanes, parts, lanes * loads, add, zeros)
     for step in range(lanes.bit_length() - 1):
-        total = total + warp.shuffle_xor(total, 1 << step)
-    return total
+        totals = tuple(total + warp.shuffle_xor(total, 1 << step) for total in totals)
+    return totals
 
 
 @operation
-def write(epilogue: Epilogue, results: Any, total: Value, operands: Any, position: Position) -> None:
-    epilogue.store(results, [total], operands, [position], [True])
+def write(epilogue: Epilogue, results: Any, totals: Any, operands: Any, position: Position) -> None:
+    positions = [(*position[:2], position[2] + step) for step in range(len(totals))]
+    epilogue.store(results, totals, operands, positions, [True] * len(totals))
 
 
 @functools.lru_cache(maxsize=256)
-def build(epilogue: Epilogue, lanes: int, loads: int) -> Any:
+def build(epilogue: Epilogue, run: int, lanes: int, loads: int) -> Any:
+    """Each `lanes` threads finish `run` neighbouring elements of a row."""
+
     @tc.jit(launch_bounds=THREADS, cache=True)
     def finish(partials, operands, results, gate):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
         if is_shut(gate):
             return
-        position, is_writer = locate((partials.shape[1], partials.shape[2], partials.shape[3]), lanes)
-        total = add_parts(partials, position, lanes, loads)
+        _, batch, m, n = partials.shape
+        (matrix, row, column), is_writer = locate((batch, m, n // run), lanes)
+        position = matrix, row, column * run
+        totals = add_parts(partials, position, run, lanes, loads)
         if is_writer:
-            write(epilogue, results, total, operands, position)
+            write(epilogue, results, totals, operands, position)
 
     return finish

@@ -69,7 +69,7 @@ def build(design: Design) -> Any:
     rows = m * teams // consumers
     is_synchronous = design.promote or accumulator.nbytes == 8  # wgmma has no float64, so that is mma.sync
     # The registers that the warpgroups start with are dealt out again, since the producer needs few.
-    producer_registers, consumer_registers = (40, 232) if consumers == 2 else (56, 152)
+    producer_registers, consumer_registers = (40, 232) if consumers == 2 else (32, 160)
 
     @tc.jit(
         cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
@@ -88,20 +88,21 @@ def build(design: Design) -> Any:
         if group == consumers:
             if consumers > 1:
                 warp.decrease_registers(producer_registers)
-            if warp.index() == 4 * consumers and warp.elect():
+            if warp.index() == 4 * consumers:
                 for number in range(cluster.index(), jobs, cluster.count()):
                     job = schedule.job(work, number)
                     for count in range(job.tiles):
                         column = job.column + count * n
-                        writer.prefetch(job.matrix, job.row, column)
                         for step in range(job.steps):
                             a_tile, b_tile, barrier = a[ring.stage], b[ring.stage], ring.barrier
                             a_corner = job.a_matrix, job.row, job.k + step * k
                             b_corner = job.b_matrix, job.k + step * k, column
-                            ring.acquire(a_tile.nbytes + b_tile.nbytes)
-                            tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
-                            tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
+                            if warp.elect():
+                                ring.acquire(a_tile.nbytes + b_tile.nbytes)
+                                tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
+                                tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
+                        writer.prefetch(job.matrix, job.row, column)
         else:
             if consumers > 1:
                 warp.increase_registers(consumer_registers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -23,9 +24,10 @@ from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
 
 _STEP_BYTES = 128
-_MOST_STAGES = 8
+_MOST_STAGES = 16
 _BARRIER_BYTES = 1024
-_MOST_ACCUMULATOR_REGISTERS = {1: 128, 2: 128, 3: 96}
+_MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (96, 128)}
+"""By the number of consumers: beside any epilogue, and beside a plain one."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Hopper:
             strips = math.prod(output.warp_shape) // math.prod(output.strip)
             options = [replace(output, uses_tma=True, buffers=n) for n in (4, 2, 1) if strips % n == 0]
             output = next(option for option in options if stages(option) >= min(stages(output), 5))
-        # The producer prefetches operands as it starts a tile. From many tiles ahead they would not stay in L2.
+        # The producer prefetches a tile's operands. From many tiles ahead they would not stay in L2.
         most_stages = max(2, schedule.counts(product.problem)[2]) if output.prefetched else _MOST_STAGES
         return hopper.Design(
             schedule,
@@ -87,35 +89,52 @@ class Hopper:
             pieces=part.splitting.pieces if part.splitting else 1,
         )
 
-    def _planned(self, product: Product, gpu: Gpu) -> hopper.Design:
-        part = product.problem
-        if self.parts > 1 and not part.reduction:
-            part = part.storing(partials.partial_products(Program(gpu), part, 1)[0])
-        return self._design(product, part, gpu)
+    def _planned(self, product: Product) -> hopper.Design:
+        """The design but for its cluster, which changes nothing else in it."""
+        key = self.tile, self.consumers, self.roles, self.parts > 1
+        if key not in product.designs:
+            part = product.problem
+            if self.parts > 1 and not part.reduction:
+                part = part.storing(partials.partial_products(Program(product.gpu), part, 1)[0])
+            product.designs[key] = self._design(product, part, product.gpu)
+        return product.designs[key]
+
+    def _fits_in_registers(self, product: Product) -> bool:
+        registers = self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
+        problem, epilogue = product.problem, product.problem.epilogue
+        if product.promotes:  # a partial sum takes as many again, or half if that is whole panels wide
+            return registers <= (64 if self.consumers == 3 else 128) and self.tile[1] != 224
+        has_arrays = any(operand.kind.is_array for operand in epilogue.operands)
+        is_plain = not (has_arrays or epilogue.function or problem.reduction or product.dtypes[0].bits == 64)
+        return registers <= _MOST_ACCUMULATOR_REGISTERS[self.consumers][is_plain]
 
     def _suits(self, product: Product) -> bool:
-        """Whether the shape makes sense for the problem and fits in the registers."""
-        schedule = self._schedule(product)
-        rows, columns, _ = replace(schedule, cluster=(1, 1)).counts(product.problem)
-        registers = self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
-        if (
-            registers > _MOST_ACCUMULATOR_REGISTERS[self.consumers]
-            or self.cluster[0] > rows
-            or self.cluster[1] > columns
+        """Whether it can work for the problem, and could be the best."""
+        problem, (m, n), (down, across) = product.problem, self.tile, self.cluster
+        is_double = product.dtypes[0] is dtypes.float64
+        if (self.roles != "share" and (product.promotes or is_double)) or (is_double and down * across > 1):
+            return False
+        if problem.reduction and (across > 1 or self.roles == "alternate"):
+            return False
+        has_short_lines = n % 64 and not product.have_k_contiguous[1] and product.dtypes[1].bits == 16
+        if has_short_lines and problem.b.shape[2] > n and self.tile != (192, 96):  # which TMA is slow on
+            return False
+        # Each block of a cluster has a tile, and the factor that they share is not mostly padding.
+        sides = (down, across, m, problem.m), (across, down, n, problem.b.shape[2])
+        if any(
+            (along > 1 and size <= side) or (sharing > 1 and 2 * size <= side)
+            for along, sharing, side, size in sides
         ):
             return False
-        if schedule.reduces and (self.cluster[1] > 1 or self.roles == "alternate"):
-            return False
-        if product.promotes:  # a partial sum needs registers too, or half of one that is whole panels wide
-            is_too_wide = registers > 64 if self.consumers == 3 else self.tile[1] == 224
-            return self.roles == "share" and not is_too_wide
-        return self.roles == "share" or product.dtypes[0] is not dtypes.float64
+        return self._fits_in_registers(product)
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         product = _product(problem, gpu)
         assert product
-        multiplying = hopper_costs.seconds(self._planned(product, gpu), product.problem, self.parts, gpu)
-        return product.packing_cost(gpu) + multiplying + product.completion_cost(self.parts, 1, gpu)
+        multiplying = hopper_costs.seconds(
+            self._planned(product), self._schedule(product), product, self.parts
+        )
+        return product.packing_seconds + multiplying + product.completion_cost(self.parts)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         product = _product(problem, gpu)
@@ -176,8 +195,9 @@ def _map(
     return program.tensor_map(tensor, (1, *box), swizzle=swizzle, l2_promotion=256, inner_axis=inner_axis)
 
 
+@functools.lru_cache(maxsize=8)
 def _product(problem: Problem, gpu: Gpu) -> Product | None:
-    product = Product.of(problem, transposable_bits=(16, 64)) if gpu.target.has(wgmma.TARGETS) else None
+    product = Product.of(problem, gpu, transposable_bits=(16, 64)) if gpu.target.has(wgmma.TARGETS) else None
     if product is None:
         return None
     a, b, accumulator = product.dtypes
@@ -186,11 +206,12 @@ def _product(problem: Problem, gpu: Gpu) -> Product | None:
 
 _SHAPES = (
     *(Hopper((128, n)) for n in (256, 224, 192, 160, 128, 96, 64, 32, 16)),
-    *(Hopper((256, n)) for n in (128, 96, 64)),
+    *(Hopper((256, n)) for n in (192, 160, 144, 128, 96, 64)),
     *(Hopper((64, n), consumers=1) for n in (256, 192, 160, 128, 112, 96, 80, 64, 48, 32)),
     *(Hopper(shape, roles="alternate") for shape in ((128, 128), (128, 64), (64, 128), (64, 64))),
     *(Hopper(shape, roles="turns") for shape in ((128, 256), (256, 128), (128, 128))),
-    *(Hopper((192, n), consumers=3) for n in (192, 128)),
+    *(Hopper((192, n), consumers=3) for n in (192, 160, 128, 96)),
+    Hopper((384, 128), consumers=3),
     Hopper((192, 128), consumers=3, roles="turns"),
 )
 
@@ -210,5 +231,5 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
         for parts in ways:
             # A consumer that waits for its turn holds back all the stages of a tile.
             needed = schedule.counts(product.problem)[2] if shape.roles == "turns" else 0
-            if replace(config, parts=parts)._planned(product, gpu).stages >= max(needed, 2):
+            if replace(config, parts=parts)._planned(product).stages >= max(needed, 2):
                 yield replace(config, parts=parts)

@@ -1,47 +1,98 @@
-"""How long the Hopper kernel takes. The constants are fitted to timings on an H100."""
+"""How long the Hopper kernel takes, in cycles of one multiprocessor.
+
+The constants are a least-squares fit to some 650 timings of 60 problems on an H100. Its median error is 4%.
+"""
 
 from __future__ import annotations
 
-import math
-
 from numba_tc._isa import dtypes, wgmma
-from numba_tc._runtime.gpu import Gpu
 from numba_tc.linalg import costs
 from numba_tc.linalg.costs import ceil_div
+from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels.hopper import Design
-from numba_tc.linalg.outputs import Output
-from numba_tc.linalg.problem import Problem
+from numba_tc.linalg.plans.tensor_cores import Product
+from numba_tc.linalg.schedule import Schedule
+from numba_tc.tile.shared_tiles import panel_width
+
+_START = 3000
+_LATENCY_OF_L2, _LATENCY_OF_MEMORY = 650, 2000
+_PADDING_ROW = 8
+_RECEIVED_LINE = 1.7
+_REQUESTED_LINE_OF_A, _REQUESTED_LINE_OF_B = 0.74, 0.31
+_STRADDLING_LINE, _SHORT_LINE = 1.33, 1.0
+_SHARE_OF_LOADING_THAT_IS_CONTENTION = 0.62
+_SLOWER_CLOCK_UNDER_LOAD = 0.086
+_SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT = 0.6
 
 
-def _cycles_for_an_element(output: Output) -> float:
-    """What a lane spends on one element of the epilogue."""
-    epilogue = output.epilogue
-    ending = 5 if output.reduction else 3 if output.uses_tma else 12
-    return ending + len(epilogue.operands) + (20 if epilogue.function else 0)
+def _overlapped(*durations: float) -> float:
+    """Things that overlap take longer than the longest, the more so the closer they are."""
+    return sum(duration**8 for duration in durations) ** (1 / 8)
 
 
-def seconds(design: Design, problem: Problem, parts: int, gpu: Gpu) -> float:
-    (m, n, k), (down, across) = design.schedule.tile, design.schedule.cluster
-    rows, columns, steps = design.schedule.counts(problem)
-    slots = gpu.clusters(down * across)
-    if design.schedule.reduces:
+def _multiplying(design: Design) -> float:
+    """One step on the tensor cores."""
+    m, n, k = design.schedule.tile
+    if design.dtypes[0] is dtypes.float64:
+        return (0.79 * m * n + 1070) * k / 128
+    products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
+    # The other consumers fill the pauses in which one waits, or adds up its partial sums.
+    pauses = (
+        {1: 1.5, 2: 1.1, 3: 1.07}[design.consumers]
+        if design.promote
+        else 1.04
+        if design.consumers == 1
+        else 1
+    )
+    return products * n / 2 * pauses
+
+
+def _loading(product: Product, schedule: Schedule) -> float:
+    """One step's copies. TMA goes by lines of up to 128 bytes, however short or badly placed they are."""
+    (m, n, k), (down, across), size = schedule.tile, schedule.cluster, product.dtypes[0].nbytes
+    sides = (m, across, _REQUESTED_LINE_OF_A), (n, down, _REQUESTED_LINE_OF_B)
+    cycles = _RECEIVED_LINE * (m + n) * k * size / 128
+    for (side, sharers, line), has_k_contiguous, straddles in zip(
+        sides, product.have_k_contiguous, product.straddle_lines
+    ):
+        width = panel_width((k if has_k_contiguous else side) * size)
+        line += _STRADDLING_LINE * straddles + _SHORT_LINE * (width < 128)
+        cycles += line * side * k * size / width / sharers
+    return cycles
+
+
+def _ending(design: Design) -> float:
+    """One tile's epilogue, from what a lane spends on an element."""
+    (m, n, _), output = design.schedule.tile, design.output
+    each = 9.3 if output.reduction else 0 if output.uses_tma else 13
+    each += 4.8 * sum(dtype.nbytes for dtype in output.stored)
+    each += 2 * sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
+    if output.epilogue.function:
+        is_short_of_registers = output.warp_shape[0] * output.warp_shape[1] > 96 * 32
+        each += 29 if is_short_of_registers else 17
+    return m * n / 128 * each
+
+
+def seconds(design: Design, schedule: Schedule, product: Product, parts: int) -> float:
+    problem, gpu, blocks = product.problem, product.gpu, schedule.cluster[0] * schedule.cluster[1]
+    rows, columns, steps = schedule.counts(problem)
+    if schedule.reduces:
         jobs, tiles = problem.batch * rows * parts, ceil_div(columns, parts)
     else:
         jobs, tiles, steps = problem.batch * rows * columns * parts, 1, ceil_div(steps, parts)
-    step_bytes = k * design.dtypes[0].nbytes
-    instructions = step_bytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // 64
-    waiting = (1.08 if design.consumers > 1 else 1.5) if design.promote else 1  # for partial sums to be added
-    waiting *= 1.3 if design.stages < 3 and design.pieces == 1 else 1  # a step of pieces hides the next load
-    multiplying = instructions * max(n / 2, 16 + n / 4) * waiting
-    if design.dtypes[0] is dtypes.float64:
-        multiplying = m * n * k / 128 * 0.9
-    loading = step_bytes * (m / across + n / down) * min(jobs / slots, 1) / 48
-    loop = steps * (max(multiplying, loading) + 0.1 * loading)
-    ending = 400 + m * n / 128 * _cycles_for_an_element(design.output)
-    in_turn = math.ceil(jobs / slots) * tiles
+    waves = ceil_div(jobs, gpu.clusters(blocks))
+    busy = jobs * blocks / (waves * gpu.multiprocessors)
+
+    multiplying = _multiplying(design)
+    loading = _loading(product, schedule) * (1 - _SHARE_OF_LOADING_THAT_IS_CONTENTION * (1 - busy))
+    latency = _LATENCY_OF_MEMORY if min(problem.m, problem.n) <= 256 else _LATENCY_OF_L2
+    padding = _PADDING_ROW * max(schedule.tile[0] - problem.m, 0)
+    step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
+    loop, ending = steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * multiplying), _ending(design)
     if design.take_turns:
-        cycles = in_turn * max(loop * 1.03, (loop + 2 * ending) / 2) + ending
+        slowed = loop + _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT * ending
+        cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
-        cycles = in_turn * (loop + ending)
-    working = cycles / costs.CYCLES_PER_SECOND
-    return costs.LAUNCH_SECONDS + max(working, costs.traffic_seconds(problem, gpu)) + 0.05 * working
+        cycles = waves * tiles * (loop + ending)
+    working = (cycles + 2 * loading) / costs.CYCLES_PER_SECOND
+    return _START / costs.CYCLES_PER_SECOND + _overlapped(working, 1.07 * product.traffic_seconds)

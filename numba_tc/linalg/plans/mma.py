@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -87,9 +88,9 @@ class Mma:
             * (loop + ending + 1500 / resident)
             / costs.CYCLES_PER_SECOND
         )
-        seconds = max(tiles * max(working, waiting), 1.1 * costs.traffic_seconds(problem, gpu))
-        completion = product.completion_cost(self.parts, self.warps[1], gpu)
-        return costs.LAUNCH_SECONDS + seconds + product.packing_cost(gpu) + completion
+        seconds = max(tiles * max(working, waiting), 1.1 * product.traffic_seconds)
+        completion = product.completion_cost(self.parts, self.warps[1])
+        return costs.LAUNCH_SECONDS + seconds + product.packing_seconds + completion
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         product = _product(problem, gpu)
@@ -121,8 +122,9 @@ def _multiply_adds_per_cycle(product: Product, gpu: Gpu) -> float:
     return {80: 1024, 90: 1400, 100: 1024}.get(number, 512) * 2 / dtype.nbytes
 
 
+@functools.lru_cache(maxsize=8)
 def _product(problem: Problem, gpu: Gpu) -> Product | None:
-    product = Product.of(problem, transposable_bits=(16, 64))
+    product = Product.of(problem, gpu, transposable_bits=(16, 64))
     if product is None or (problem.splitting and problem.splitting.pieces > 1):
         return None
     is_fp8 = product.dtypes[0].bits == 8 and product.dtypes[2] is dtypes.float32

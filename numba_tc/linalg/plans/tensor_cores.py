@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numba_tc._isa.dtypes import DType
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
-from numba_tc.linalg import packing, partials
+from numba_tc.linalg import costs, packing, partials
 from numba_tc.linalg.outputs import Destination, Output
 from numba_tc.linalg.packing import Order
 from numba_tc.linalg.problem import Problem
@@ -30,9 +31,12 @@ class Product:
     problem: Problem
     dtypes: tuple[DType, DType, DType]
     orders: tuple[Order, Order]
+    gpu: Gpu
+    designs: dict[Any, Any] = field(default_factory=dict, compare=False)
+    """What a plan has worked out for one candidate and can use for others."""
 
     @classmethod
-    def of(cls, problem: Problem, transposable_bits: tuple[int, ...]) -> Product | None:
+    def of(cls, problem: Problem, gpu: Gpu, transposable_bits: tuple[int, ...]) -> Product | None:
         """None if the problem is out of the kernels' reach. Other widths of element need K contiguous."""
         problem = problem.along_rows()
         sizes = (
@@ -54,7 +58,7 @@ class Product:
         orders: Any = (
             (packing.order_of(problem.a), packing.order_of(problem.b)) if keeps_order else ("row", "col")
         )
-        return cls(problem, (a, b, dtypes.part_of(problem.accumulator)), orders)
+        return cls(problem, (a, b, dtypes.part_of(problem.accumulator)), orders, gpu)
 
     @property
     def is_paired(self) -> bool:
@@ -72,8 +76,26 @@ class Product:
         problem = self.problem
         return zip((problem.a, problem.b), self.dtypes, self.orders, (problem.prologue_a, problem.prologue_b))
 
-    def packing_cost(self, gpu: Gpu) -> float:
-        return sum(packing.packing_cost(*factor, gpu) for factor in self._factors())
+    @cached_property
+    def packing_seconds(self) -> float:
+        return sum(packing.packing_cost(*factor, self.gpu) for factor in self._factors())
+
+    @cached_property
+    def traffic_seconds(self) -> float:
+        return costs.traffic_seconds(self.problem, self.gpu)
+
+    @property
+    def have_k_contiguous(self) -> tuple[bool, bool]:
+        return self.orders[0] == "row", self.orders[1] == "col"
+
+    @cached_property
+    def straddle_lines(self) -> list[bool]:
+        """For each factor, whether most runs of 128 bytes lie across two cache lines. A copy's do not."""
+        return [
+            packing.is_packed(tensor, dtype, order, prologue)
+            and tensor.strides[1 if order == "row" else 2] % 128 != 0
+            for tensor, dtype, order, prologue in self._factors()
+        ]
 
     def packed(self, program: Program) -> list[Tensor]:
         """The factors with aligned lines. One that the batch shares has one matrix."""
@@ -88,13 +110,13 @@ class Product:
         rows, columns, steps = schedule.counts(self.problem)
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
         most = 2 * slots // (jobs * self.problem.batch)
-        wanted = {1, 2, 3, 4, 6, 8, most // 4, most // 2, most}
+        wanted = {1, most // 4, most // 2, most}
         return sorted({-(-length // -(-length // parts)) for parts in wanted if 1 <= parts <= max(most, 1)})
 
-    def completion_cost(self, parts: int, across: int, gpu: Gpu) -> float:
+    def completion_cost(self, parts: int, across: int = 1) -> float:
         if self.problem.reduction:
-            return partials.merge_cost(self.problem, parts * across, gpu)
-        return partials.finish_cost(self.problem, parts, gpu) if parts > 1 else 0.0
+            return partials.merge_cost(self.problem, parts * across, self.gpu)
+        return partials.finish_cost(self.problem, parts, self.gpu) if parts > 1 else 0.0
 
     @contextmanager
     def in_parts(self, program: Program, parts: int, across: int = 1) -> Iterator[Problem]:

@@ -11,15 +11,17 @@ from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs
-from numba_tc.linalg.costs import ceil_div
+from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.kernels import tiny
 from numba_tc.linalg.kernels.tiny_products import THREADS, OnCores, OnTensorCores, Product, Stack
 from numba_tc.linalg.problem import Factor, Problem, fast_axis
 
 _LARGEST_SIZE = 64
+_LARGEST_HELD = 80 * 96
+"""The elements of a `b` that each warp keeps in its registers, for a tall `a`."""
 _MOST_SHARED_BYTES = 48 << 10
-_GOOD_SHARED_BYTES = 32 << 10
-"""Small enough for seven blocks on a multiprocessor, so that some are always waiting for memory."""
+_GOOD_SHARED_BYTES = 12 << 10
+"""Small enough for sixteen blocks on a multiprocessor, so that some are always waiting for memory."""
 _COMPILE_TOLL_SECONDS = 5e-6
 """Each new size compiles this kernel again, which is only worth it if it saves this much."""
 
@@ -114,10 +116,12 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Tiny]:
     if problem.reduction:
         return
     problem = _oriented(problem)
-    if max(problem.m if problem.batch > 1 else 1, problem.n, problem.k) > _LARGEST_SIZE:
-        return
+    is_small = max(problem.m if problem.batch > 1 else 1, problem.n, problem.k) <= _LARGEST_SIZE
+    fits_in_registers = (
+        problem.batch == 1 and round_up(problem.n, 8) * round_up(problem.k, 16) <= _LARGEST_HELD
+    )
     has_mma = problem.a_dtype in (float16, bfloat16) and gpu.target.number >= 80
-    for tensor_cores in (False, True)[: 1 + has_mma]:
+    for tensor_cores in [False] * is_small + [True] * (has_mma and (is_small or fits_in_registers)):
         streams = Tiny(tensor_cores, 2)._streams(problem)
         # Every group starts at a multiple of 16 bytes, in the results too.
         sizes = [
@@ -125,7 +129,7 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Tiny]:
         ]
         sizes += [streams[2].stack.size * result.dtype.nbytes for result in problem.results]
         config = Tiny(tensor_cores, max(2, 16 // math.gcd(16, *sizes)))
-        limit = _MOST_SHARED_BYTES if tensor_cores and streams[1].stack.count == 1 else _GOOD_SHARED_BYTES
+        limit = _GOOD_SHARED_BYTES * (1 if not tensor_cores else 4 if streams[1].stack.count == 1 else 2)
         while (larger := replace(config, group=2 * config.group))._shared_bytes(problem) <= limit:
             config = larger
         if config._shared_bytes(problem) <= _MOST_SHARED_BYTES:
