@@ -126,7 +126,7 @@ def lower(
 def _widened(
     request: Request, accumulator: DType, operands: Sequence[Tensor], outs: Sequence[Tensor]
 ) -> DType:
-    """The least type to work in. A total that is stored in 64 bits is added up in them, or it would lose some."""
+    """The least type to work in: a total that is stored in 64 bits is added up in all of them."""
     spellings = request.out_dtype if isinstance(request.out_dtype, tuple) else (request.out_dtype,)
     stored = [*_requested_dtypes(spellings, len(spellings)), *(out.dtype for out in outs)]
     if not any(dtype and dtypes.part_of(dtype).bits == 64 for dtype in stored):
