@@ -144,24 +144,33 @@ def _each_element(
     axis = {"C": 1, "F": 0}.get(window.array.layout, tile.inner_axis)
     lines, length, order = tile.shape[1 - axis], tile.shape[axis], 1 if axis else -1
 
-    def element(place: Any, beyond: Any, is_in_tile: Scalar) -> _Element:
-        is_in_array = window.has(0, place[0] + beyond[0]) & window.has(1, place[1] + beyond[1])
+    def element(place: Any, beyond: Any, is_in_tile: Scalar, is_in_array: Scalar) -> _Element:
         address = window.address(beyond[0], beyond[1], start=window.address(*place))
         return _Element(tile.locate(place, beyond), is_in_tile, address, is_in_array)
 
-    def in_any_order(first: Value, _: None) -> None:
+    def clipped(first: Value, _: None) -> None:
         numbers = [first + i * threads + thread for i in range(_IN_FLIGHT)]
-        visit([element((n // length, n % length)[::order], (0, 0), n < lines * length) for n in numbers])
+        places = [
+            ((number // length, number % length)[::order], number < lines * length) for number in numbers
+        ]
+        visit(
+            [
+                element(at, (0, 0), exists, window.has(0, at[0]) & window.has(1, at[1]))
+                for at, exists in places
+            ]
+        )
 
     def line_by_line(first: Value, _: None) -> None:
         """Each thread keeps its places in a line, so its addresses differ by little more than constants."""
         steps = [(line, along) for line in range(_IN_FLIGHT) for along in range(0, length, threads)]
-        visit([element((first, thread)[::order], step[::order], True) for step in steps])
+        visit([element((first, thread)[::order], step[::order], True, True) for step in steps])
 
-    if isinstance(threads, int) and length in (threads, 2 * threads) and lines % _IN_FLIGHT == 0:
-        for_range(0, lines, _IN_FLIGHT, line_by_line)
-    else:
-        for_range(0, lines * length, _IN_FLIGHT * threads, in_any_order)
+    comes_out_even = isinstance(threads, int) and length in (threads, 2 * threads) and lines % _IN_FLIGHT == 0
+    branch(
+        comes_out_even and window.is_whole,
+        lambda: for_range(0, lines, _IN_FLIGHT, line_by_line),
+        lambda: for_range(0, lines * length, _IN_FLIGHT * threads, clipped),
+    )
 
 
 def _load_elements(tile: SharedTile, window: Window, thread: Value, threads: Scalar) -> None:

@@ -16,12 +16,12 @@ from numba_tc.tile.shared_tiles import panel_width
 
 _START = 3000
 _LATENCY_OF_L2, _LATENCY_OF_MEMORY = 650, 2000
-_PADDING_ROW = 8
+_PADDING_LINE = 8
 _RECEIVED_LINE = 1.7
-_REQUESTED_LINE_OF_A, _REQUESTED_LINE_OF_B = 0.74, 0.31
+_REQUESTED_LINE_OF_A, _REQUESTED_LINE_OF_B = 0.68, 0.42
 _STRADDLING_LINE, _SHORT_LINE = 1.33, 1.0
 _SHARE_OF_LOADING_THAT_IS_CONTENTION = 0.62
-_SLOWER_CLOCK_UNDER_LOAD = 0.086
+_SLOWER_CLOCK_UNDER_LOAD = 0.035
 _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT = 0.6
 
 
@@ -34,7 +34,7 @@ def _multiplying(design: Design) -> float:
     """One step on the tensor cores."""
     m, n, k = design.schedule.tile
     if design.dtypes[0] is dtypes.float64:
-        return (0.79 * m * n + 1070) * k / 128
+        return (0.78 * m * n + 900 + 2 * n) * k / 128
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
     # The other consumers fill the pauses in which one waits, or adds up its partial sums.
     pauses = (
@@ -64,13 +64,16 @@ def _loading(product: Product, schedule: Schedule) -> float:
 def _ending(design: Design) -> float:
     """One tile's epilogue, from what a lane spends on an element."""
     (m, n, _), output = design.schedule.tile, design.output
-    each = 9.3 if output.reduction else 0 if output.uses_tma else 13
+    if output.reduction:
+        each = sum(12.0 if name == "logsumexp" else 7 for name in output.reduction.operations)
+    else:
+        each = 0 if output.uses_tma else 13
     each += 4.8 * sum(dtype.nbytes for dtype in output.stored)
     each += 2 * sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
     if output.epilogue.function:
         is_short_of_registers = output.warp_shape[0] * output.warp_shape[1] > 96 * 32
         each += 29 if is_short_of_registers else 17
-    return m * n / 128 * each
+    return 100 + m * n / 128 * each
 
 
 def seconds(design: Design, schedule: Schedule, product: Product, parts: int) -> float:
@@ -86,9 +89,16 @@ def seconds(design: Design, schedule: Schedule, product: Product, parts: int) ->
     multiplying = _multiplying(design)
     loading = _loading(product, schedule) * (1 - _SHARE_OF_LOADING_THAT_IS_CONTENTION * (1 - busy))
     latency = _LATENCY_OF_MEMORY if min(problem.m, problem.n) <= 256 else _LATENCY_OF_L2
-    padding = _PADDING_ROW * max(schedule.tile[0] - problem.m, 0)
+    # TMA is slow on lines outside a factor. They count where the tile that has them sets the pace.
+    sides = zip((problem.m, problem.b.shape[2]), schedule.tile, product.have_k_contiguous)
+    padding = _PADDING_LINE * sum(
+        -size % side for size, side, is_line in sides if is_line and (waves == 1 or size < side)
+    )
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
-    loop, ending = steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * multiplying), _ending(design)
+    loop, ending = (
+        steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * (multiplying + 2 * loading)),
+        _ending(design),
+    )
     if design.take_turns:
         slowed = loop + _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending

@@ -110,7 +110,7 @@ class Product:
         rows, columns, steps = schedule.counts(self.problem)
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
         most = 2 * slots // (jobs * self.problem.batch)
-        wanted = {1, most // 4, most // 2, most}
+        wanted = {1, *(parts if parts < 64 else parts // 32 * 32 for parts in (most // 4, most // 2, most))}
         return sorted({-(-length // -(-length // parts)) for parts in wanted if 1 <= parts <= max(most, 1)})
 
     def completion_cost(self, parts: int, across: int = 1) -> float:
