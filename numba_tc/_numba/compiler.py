@@ -7,14 +7,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cuda.bindings.nvjitlink import nvJitLinkError
 from cuda.core import Linker, LinkerOptions
 from numba.cuda import compiler, dispatcher, types
+from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadrv import driver, nvvm
 
 from numba_tc._isa.compiled import Compiled
 from numba_tc._isa.targets import Target
 from numba_tc._numba import declarations
 from numba_tc._numba.retargeting import compiling_for
+
+
+def _linked(linker: Any, name: str) -> bytes:
+    try:
+        return bytes(linker.link("cubin").code)
+    except nvJitLinkError as error:
+        sizes = re.search(r"too much shared data \((\w+) bytes, (\w+) max", str(error))
+        if sizes is None:
+            raise
+    raise TypingError(
+        f"{name} needs {int(sizes[1], 16)} bytes of static shared memory, and may have {int(sizes[2], 16)}. "
+        "More than 48 KB takes sm_90a or later and CUDA 13; otherwise use dynamic shared memory under tc.jit"
+    )
 
 
 def compile_kernel(
@@ -76,7 +91,7 @@ def compile_kernel(
         no_cache=True,
     )
     linker = Linker(*inputs._object_codes, options=options)
-    cubin, log = bytes(linker.link("cubin").code), linker.get_info_log() + linker.get_error_log()
+    cubin, log = _linked(linker, function.__name__), linker.get_info_log() + linker.get_error_log()
 
     def reported(pattern: str) -> int:
         return max(map(int, re.findall(pattern, log)), default=0)

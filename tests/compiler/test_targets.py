@@ -95,3 +95,16 @@ def test_a_stock_launch_after_compiling_for_other_targets(rng):
     x, y = rng.integers(-3, 4, (64, 64)).astype(np.float16), cuda.to_device(SINGLES)
     kernel[1, 128](cuda.to_device(x), cuda.to_device(x), y)
     np.testing.assert_array_equal(y.copy_to_host(), x @ x)
+
+
+def test_too_much_static_shared_memory_is_a_short_error():
+    @cuda.jit
+    def kernel(y):
+        first, second = tile.shared((128, 128), np.float16), tile.shared((128, 128), np.float16)
+        tile.store(y, (0, 0), first)
+        tile.store(y, (128, 0), second)
+
+    with pytest.raises(
+        TypingError, match="kernel needs 65536 bytes of static shared memory, and may have 49152"
+    ):
+        tc.compile(kernel, HALVES, target="sm_80")

@@ -111,6 +111,8 @@ CALLS = {
     "cores": lambda: (empty(2048, 512, dtype=np.float32), empty(512, 2048, dtype=np.float32)),
     "cores complex": lambda: (empty(99, 4000, dtype=np.complex128), empty(4000, 99, dtype=np.complex128)),
     "cores reducing": lambda: (empty(99, 9, dtype=e4m3), empty(9, 9999, dtype=e4m3), ("argmin", "logsumexp")),
+    "hopper large": lambda: (empty(4096, 4096),) * 2,
+    "mma": lambda: (empty(4096, 4096),) * 2,
     "vector": lambda: (empty(4096, dtype=np.int8), empty(4096, 4096, dtype=np.int8)),
     "tiny": lambda: (empty(9999, 16, 16, dtype=bfloat16),) * 2,
     "tiny odd": lambda: (empty(9999, 3, 3, dtype=np.float64), empty(9999, 3, 3, dtype=np.float64).mT),

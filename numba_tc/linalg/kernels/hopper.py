@@ -44,6 +44,15 @@ class Design:
     promote: bool
     pieces: int
 
+    @property
+    def dynamic_bytes(self) -> tuple[Any, Any, int]:
+        """Where the stages of a and of b start in dynamic shared memory, if at all, and where they end."""
+        if not self.output.is_dynamic:
+            return None, None, 0
+        (m, n, k), start = self.schedule.tile, self.output.shared_bytes
+        line_bytes = self.stages * k * self.dtypes[0].nbytes
+        return start, start + m * line_bytes, start + (m + n) * line_bytes
+
 
 @ptx.operation
 def terms(a: Any, b: Any, top: Any, rows: int, pieces: int) -> Any:
@@ -75,8 +84,8 @@ def build(design: Design) -> Any:
         cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
     )
     def hopper(a_map: Any, b_map: Any, work: Any, destination: Any) -> None:
-        a = tile.shared((m, k), a_dtype, stages, design.orders[0])
-        b = tile.shared((k, n), b_dtype, stages, design.orders[1])
+        a = tile.shared((m, k), a_dtype, stages, design.orders[0], design.dynamic_bytes[0])
+        b = tile.shared((k, n), b_dtype, stages, design.orders[1], design.dynamic_bytes[1])
         writer = output.open(destination)
         tma.prefetch_map(a_map)
         tma.prefetch_map(b_map)

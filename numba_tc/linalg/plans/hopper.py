@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from cuda import bindings
+
 from numba_tc import tile
 from numba_tc._isa import dtypes, wgmma
 from numba_tc._runtime.gpu import Gpu
@@ -26,6 +28,8 @@ from numba_tc.linalg.schedule import Schedule
 _STEP_BYTES = 128
 _MOST_STAGES = 16
 _BARRIER_BYTES = 1024
+_NEEDS_DYNAMIC = bindings.__version__.startswith("12.")
+"""CUDA 12 allows 48 KB of static shared memory on every target."""
 _MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (96, 128)}
 """By the number of consumers: beside any epilogue, and beside a plain one."""
 
@@ -78,7 +82,7 @@ class Hopper:
         most_stages = max(2, schedule.counts(product.problem)[2]) if output.prefetched else _MOST_STAGES
         return hopper.Design(
             schedule,
-            output,
+            replace(output, is_dynamic=_NEEDS_DYNAMIC),
             product.dtypes,
             product.orders,
             min(stages(output), most_stages),
@@ -164,6 +168,7 @@ class Hopper:
                 _map(program, b, (k, n), product.orders[1], down),
                 work,
                 destination(part, tuple(results))._replace(maps=tuple(maps)),
+                shared_bytes=design.dynamic_bytes[2],
                 overlap=True,
             )
 
