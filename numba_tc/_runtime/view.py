@@ -79,7 +79,6 @@ def numpy_at(pointer: int, shape: Sizes, strides: Sizes, dtype: DType, owner: An
         "shape": shape,
         "strides": strides,
         "typestr": f"|V{dtype.nbytes}",
-        "descr": [("", f"|V{dtype.nbytes}")],  # the default, without which NumPy 2.1.0 crashes
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype.numpy)
 
