@@ -15,6 +15,7 @@ from numba_tc._staging.values import Scalar, Value, cast, select, smaller
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, thread_index
 from numba_tc.linalg.costs import ceil_div, round_up
+from numba_tc.linalg.epilogue import rounded
 
 THREADS = 128
 
@@ -202,7 +203,7 @@ class OnTensorCores(Product):
                 for index in range(0, 4, run):
                     row, column = top + lane // 4 + 8 * (index // 2), left + 2 * (lane % 4) + index % 2
                     with control.when(_below(row, c.rows, 16 * down) & _below(column, c.columns, left + 8)):
-                        values = total.elements[index : index + run]
+                        values = rounded(total.elements[index : index + run], c.dtype)
                         access.store_run(c.address(c_shared, matrix, row, column), "shared", values)
 
         control.for_range(thread_index() // 32, c.count * down, THREADS // 32, compute)

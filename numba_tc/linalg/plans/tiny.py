@@ -12,6 +12,7 @@ from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs
 from numba_tc.linalg.costs import ceil_div, round_up
+from numba_tc.linalg.epilogue import Epilogue
 from numba_tc.linalg.kernels import tiny
 from numba_tc.linalg.kernels.tiny_products import THREADS, OnCores, OnTensorCores, Product, Stack
 from numba_tc.linalg.problem import Factor, Problem, fast_axis
@@ -67,12 +68,16 @@ class Tiny:
 
     def _streams(self, problem: Problem) -> tuple[tiny.Stream, ...]:
         (a, b), rows, is_tall = problem.factors, self._rows(problem), problem.batch == 1
-        c = Stack(self.group, rows, problem.n, False, problem.accumulator)
+        staged, epilogue = problem.accumulator, problem.epilogue
+        if self.tensor_cores and epilogue.is_identity and problem.results[0].dtype.bits == 16:
+            staged = problem.results[0].dtype  # rounded first, the products take half the shared memory
+            epilogue = Epilogue.identity(staged)
+        c = Stack(self.group, rows, problem.n, False, staged)
         are_dense = all(_is_dense(result, False) for result in problem.results)
         return (
             self._factor_stream(a, rows, is_tall),
             self._factor_stream(b, problem.n, False),
-            tiny.Stream(c, are_dense, is_tall, problem.epilogue),
+            tiny.Stream(c, are_dense, is_tall, epilogue),
         )
 
     def _factor_stream(self, factor: Factor, rows: int, is_tall: bool) -> tiny.Stream:
