@@ -6,4 +6,4 @@ class UsageError(TypeError, ValueError):
 
 
 class HazardError(RuntimeError):
-    """A race, a bad access or a deadlock that the simulator found. The message names the lines and the cure."""
+    """A race, a bad access or a deadlock that the simulator found. It names the lines and the cure."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np

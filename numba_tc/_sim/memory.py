@@ -36,7 +36,7 @@ _BOUNDS_CURE = "keep the index, and the bytes that follow it, inside the array"
 
 
 def host_bytes(pointer: int, nbytes: int) -> Vector:
-    return np.frombuffer((ctypes.c_ubyte * nbytes).from_address(pointer), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_ubyte * nbytes).from_address(pointer)), np.uint8)
 
 
 class Allocation:

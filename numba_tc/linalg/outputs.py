@@ -207,8 +207,8 @@ class Writer(Struct):
             return [smaller(first + (left + across), last) for _, across in strip.offsets]
         if kind is Kind.COLUMN and self.output.is_crowded:
             places = dict.fromkeys(left + across for _, across in strip.offsets)
-            values = {x: warp.shuffle(fetched[x // 32], strip.origin[1] + x % 32) for x in places}
-            return [values[left + across] for _, across in strip.offsets]
+            shuffled = {x: warp.shuffle(fetched[x // 32], strip.origin[1] + x % 32) for x in places}
+            return [shuffled[left + across] for _, across in strip.offsets]
         if kind is Kind.COLUMN:
             values = dict(zip(fetched.offsets, fetched.elements))
             return [values[0, left + across] for _, across in strip.offsets]

@@ -94,9 +94,9 @@ class Schedule(Static):
         )
         band = min(self._band(problem, gpu), rows)
         divisors = (problem.batch * rows * across, rows * across, band * across, band, rows % band or band)
-        return Work(
+        return Work(  # type: ignore[misc]
             np.int32(divisors[0] * (1 if self.reduces else parts)),
-            *map(_divisor, divisors),  # type: ignore[arg-type]
+            *map(_divisor, divisors),
             *map(np.int32, (rows, columns, steps, share)),
             batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
             gate=problem.gate,

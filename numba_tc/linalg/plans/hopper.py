@@ -153,7 +153,7 @@ class Hopper:
             ]
             operands = [
                 item if item.strides[0] else item[:1]
-                for item in map(_matrix_operands(part).get, output.prefetched)
+                for item in map(_matrix_operands(part).__getitem__, output.prefetched)
             ]
             width = output.warp_shape[1]
             maps = [
