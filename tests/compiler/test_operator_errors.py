@@ -1,6 +1,7 @@
 """A misused operator gets an error as short as that of a misused call."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ MISUSES = {
 def test_the_error_is_short_and_names_the_line(body, cause):
     with pytest.raises(TypingError) as raised:
         tc.compile(cuda.jit(body), SINGLES)
-    message = str(raised.value)
+    message = re.sub(r"\x1b\[\d+m", "", str(raised.value))  # Numba adds colours if colorama is there
     assert cause in message.splitlines()[1]
     assert "test_operator_errors.py" in message
     assert "candidate" not in message
