@@ -6,14 +6,16 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, get_args
 
+from numba_tc._isa import dtypes
 from numba_tc._isa import targets as target_table
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction, Operand, Scope, address, immediate, result, source, updated
 from numba_tc._isa.targets import since
+from numba_tc._staging import values
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.memory import Array
 from numba_tc._staging.operation import Operation, operation
-from numba_tc._staging.values import cast, select
+from numba_tc._staging.values import Scalar, Value, select
 
 __all__ = [
     "UsageError",
@@ -28,6 +30,11 @@ __all__ = [
     "source",
     "updated",
 ]
+
+
+def cast(number: Scalar, dtype: Any) -> Value:
+    """In an operation, convert as C does: floats round to nearest even, and truncate to integers."""
+    return values.cast(number, dtypes.of(dtype))
 
 
 def instruction(

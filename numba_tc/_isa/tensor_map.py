@@ -19,7 +19,7 @@ SHARED_ALIGNMENT = 128
 _LONGEST_BOX = 256
 _MOST_BOX_BYTES = 227 * 1024
 _LONGEST_AXIS = 2**31  # coordinates are int32
-_STRIDE_LIMIT = 2**40
+STRIDE_LIMIT = 2**40
 
 
 def require_swizzle(swizzle: object) -> None:
@@ -80,7 +80,7 @@ class BoxLayout:
         # An axis of one element is never stepped along, and libraries give it any stride.
         outer = [strides[axis] if shape[axis] > 1 else GRANULE_BYTES for axis in self.axes[1:]]
         for axis, stride in zip(self.axes[1:], outer):
-            if stride % GRANULE_BYTES or not 0 <= stride < _STRIDE_LIMIT:
+            if stride % GRANULE_BYTES or not 0 <= stride < STRIDE_LIMIT:
                 raise UsageError(
                     f"needs strides that are multiples of {GRANULE_BYTES} bytes, not negative and below "
                     f"2**40, got {stride} bytes along axis {axis}; copy the array into one with padded rows"

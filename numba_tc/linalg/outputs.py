@@ -18,6 +18,7 @@ from numba_tc._staging.control import branch, when
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static, Struct
 from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, select, smaller, special_register
+from numba_tc.linalg.costs import round_up
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction, State
 from numba_tc.linalg.schedule import Job
@@ -40,6 +41,8 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Output(Static):
+    """All that is fixed, when a kernel is compiled, about the way from accumulators to results."""
+
     epilogue: Epilogue
     reduction: Reduction | None
     stored: tuple[DType, ...]
@@ -52,7 +55,9 @@ class Output(Static):
     is_crowded: bool = False
     """Whether registers are short. A lane then holds few columns of an operand, and shuffles share them."""
     strip_bytes: int = 128
+    """The length to aim for in a row of a strip."""
     uses_tma: bool = False
+    """Whether TMA stores the strips. Otherwise the warp's own threads do."""
     buffers: int = 1
     """How many strips of each result a warp can have on their way out."""
     prefetched: tuple[int, ...] = ()
@@ -63,7 +68,14 @@ class Output(Static):
     @property
     def strip(self) -> tuple[int, int]:
         widest = max((dtype.nbytes for dtype in self.stored), default=1)
-        return 16, math.gcd(self.warp_shape[1], max(self.strip_bytes // widest, 16), 64)
+        return 16, math.gcd(
+            self.warp_shape[1], max(self.strip_bytes // widest, 16), 64 if self.strip_bytes <= 128 else 128
+        )
+
+    @property
+    def has_whole_pieces(self) -> bool:
+        """Whether each line of its shared tiles is a multiple of 16 bytes, as it must be."""
+        return all(columns * dtype.nbytes % 16 == 0 for (_, columns), dtype, _ in self._tiles())
 
     def _tiles(self) -> list[tuple[tuple[int, int], DType, int]]:
         """The shape, the dtype and the stages of each of its shared tiles."""
@@ -78,11 +90,11 @@ class Output(Static):
 
     @operation(scope="warp")
     def open(self, destination: Destination) -> Writer:
+        """Every thread calls it, before `tile.ring` if operands are prefetched."""
         tiles, offset = [], 0
         for shape, dtype, stages in self._tiles():
-            tiles.append(
-                tile.shared(shape, dtype, stages, dynamic_offset_bytes=offset if self.is_dynamic else None)
-            )
+            place = offset if self.is_dynamic else None
+            tiles.append(tile.shared(shape, dtype, stages, dynamic_offset_bytes=place))
             offset += _rounded_bytes(shape, dtype, stages)
         barriers = mbarrier.shared(self.warps) if self.prefetched else None
         if barriers:  # the kernel's own barriers are set up next, and their fence serves these too
@@ -97,7 +109,7 @@ class Output(Static):
 
 
 def _rounded_bytes(shape: tuple[int, int], dtype: DType, stages: int) -> int:
-    return -(-math.prod(shape) * dtype.nbytes * stages // 1024) * 1024
+    return round_up(math.prod(shape) * dtype.nbytes * stages, 1024)
 
 
 class _Strip(NamedTuple):
@@ -127,6 +139,7 @@ class Writer(Struct):
     tops: tuple[int, ...] = ()
     """How far below that its blocks of 16 rows are."""
     fetched: tuple[Any, ...] = ()
+    """For each operand, what `prepare` has loaded of it."""
 
     @operation(scope="warp")
     def prefetch(self, matrix: Value, row: Scalar, column: Scalar) -> None:
@@ -171,6 +184,7 @@ class Writer(Struct):
         return None
 
     def _rows(self) -> list[Value]:
+        """The thread's rows of the result."""
         return [self.corner[1] + lane() // 4 + (top + half) for top in self.tops for half in (0, 8)]
 
     def _prefetched(self, index: int, block: int) -> tile.SharedTile:
@@ -185,7 +199,7 @@ class Writer(Struct):
             for index, (_, tensor_map) in zip(self.output.prefetched, self.destination.maps)
             for block, top in enumerate(self.tops)
         ]
-        warp.sync()
+        warp.sync()  # every lane has read the last tile's
         with when(warp.elect()):
             mbarrier.arrive_expect_tx(barrier, sum(copy[0].nbytes for copy in copies))
             for copy in copies:
@@ -242,8 +256,10 @@ class Writer(Struct):
     @operation(scope="warp")
     def take(self, acc: RegisterTile) -> Writer:
         """Store the tile, or reduce it into the states."""
-        states = self._reduce(acc) if self.output.reduction else ()
-        if not self.output.reduction:
+        states = self.states
+        if self.output.reduction:
+            states = self._reduce(self.output.reduction, acc)
+        else:
             for number, strip in enumerate(self._strips(acc)):
                 self._store(strip, number)
         return self.replaced(parity=self.parity ^ 1, states=states, corner=(), tops=(), fetched=())
@@ -258,7 +274,7 @@ class Writer(Struct):
         if output.uses_tma:
             with when(warp.elect()):
                 tma.wait_prior(output.buffers - 1, reads_only=True)
-        warp.sync()
+        warp.sync()  # the buffers' last strips have left
         for buffer, values in zip(buffers, strip.values):
             tile.write(buffer, (0, 0), values)
         if output.uses_tma:
@@ -272,9 +288,7 @@ class Writer(Struct):
             for buffer, result in zip(buffers, self.destination.results):
                 copy_out(result, corner, buffer, tile.team(1))
 
-    def _reduce(self, acc: RegisterTile) -> tuple[State, ...]:
-        reduction = self.output.reduction
-        assert reduction is not None
+    def _reduce(self, reduction: Reduction, acc: RegisterTile) -> tuple[State, ...]:
         first = self.corner[2] + lane() % 4 * 2
         rows: list[dict[int, Value]] = [{} for _ in self.states]
         for block, left, (values,) in self._strips(acc):

@@ -6,6 +6,7 @@ import math
 from typing import Literal
 
 from numba_tc._isa.dtypes import DType
+from numba_tc._isa.tensor_map import STRIDE_LIMIT
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
@@ -36,7 +37,8 @@ def is_packed(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | N
     """Whether `packed` returns the tensor itself: lines are aligned to 16 bytes and follow one another."""
     lines = tensor if order == "row" else tensor.swapaxes(1, 2)
     (_, count, length), (batch_stride, pitch, _) = lines.shape, lines.strides
-    are_in_order = batch_stride >= 0 and (count == 1 or pitch >= length * tensor.dtype.nbytes)
+    least_pitch = length * tensor.dtype.nbytes
+    are_in_order = 0 <= batch_stride < STRIDE_LIMIT and (count == 1 or least_pitch <= pitch < STRIDE_LIMIT)
     return prologue is None and tensor.dtype is dtype and are_in_order and run_alignment(lines, 2) == 16
 
 

@@ -14,6 +14,7 @@ from numba_tc.linalg.kernels import finish, merge
 from numba_tc.linalg.problem import Problem
 
 _FINISH_LOADS = {1: 4, 4: 16, 32: 8}
+"""How many loads a thread has in flight, by the number of threads that share an element."""
 _ELEMENTS_FOR_RUNS = 1 << 15
 """With fewer, one for each thread is quicker."""
 
@@ -53,12 +54,8 @@ def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
     elements = partials[0].size
     lanes = _lanes(partials.shape[0], elements, program.gpu)
     run = 16 // partials.dtype.nbytes
-    if (
-        elements < _ELEMENTS_FOR_RUNS
-        or lanes > 1
-        or partials.shape[3] % run
-        or packing.run_alignment(partials, 3) < 16
-    ):
+    has_runs = partials.shape[3] % run == 0 and packing.run_alignment(partials, 3) == 16
+    if elements < _ELEMENTS_FOR_RUNS or lanes > 1 or not has_runs:
         run = 1
     kernel = finish.build(problem.epilogue, run, lanes, _FINISH_LOADS[lanes])
     blocks = ceil_div(elements // run * lanes, finish.THREADS)
@@ -106,8 +103,6 @@ def record_merge(
     if partials is not problem.results:
         elements = problem.results[0].size
         lanes = _lanes(partials[0].shape[0], elements, program.gpu)
-        kernel, blocks = (
-            merge.build(problem.reduction, lanes, are_values),
-            ceil_div(elements * lanes, finish.THREADS),
-        )
+        kernel = merge.build(problem.reduction, lanes, are_values)
+        blocks = ceil_div(elements * lanes, finish.THREADS)
         program.launch(kernel, blocks, finish.THREADS, partials, problem.results, problem.gate, overlap=True)

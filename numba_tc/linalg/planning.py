@@ -51,9 +51,8 @@ class StoreThenReduce:
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         length = problem.n if problem.axis == -1 else problem.m
-        return self.storing.cost(_unreduced(problem, Program(gpu)), gpu) + partials.merge_cost(
-            problem, length + 1, gpu
-        )
+        storing = self.storing.cost(_unreduced(problem, Program(gpu)), gpu)
+        return storing + partials.merge_cost(problem, length + 1, gpu)  # even one value takes the pass
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         unreduced = _unreduced(problem, program)
@@ -71,9 +70,8 @@ def _candidates(name: str, problem: Problem, gpu: Gpu) -> Iterator[Config]:
     module = importlib.import_module(f"numba_tc.linalg.plans.{name}")
     yield from module.candidates(problem, gpu)
     batch, m, n = problem.batch, problem.m, problem.n
-    if problem.reduction and 0 < batch * m * n <= max(
-        _MOST_STORED_VALUES, _MOST_STORED_LINES * batch * (m + n)
-    ):
+    most_values = max(_MOST_STORED_VALUES, _MOST_STORED_LINES * batch * (m + n))
+    if problem.reduction and 0 < batch * m * n <= most_values:
         yield from map(StoreThenReduce, module.candidates(_unreduced(problem, Program(gpu)), gpu))
 
 
@@ -93,6 +91,17 @@ def require_known(config: object) -> None:
         raise ValueError(f"config must be one of {names} or the .config of a plan, got {config!r:.80}")
 
 
+def _matching(found: list[Choice], config: Config | str | None) -> list[Choice]:
+    """A subclass of a configuration, which brings a kernel of its own, suits where that one does."""
+    if config is None or isinstance(config, str):
+        return found
+    return [
+        replace(choice, config=config)
+        for choice in found
+        if isinstance(config, type(choice.config)) and vars(config) == vars(choice.config)
+    ]
+
+
 def choose(problem: Problem, gpu: Gpu, config: Config | str | None = None) -> Choice:
     """The cheapest choice: of all, of the kernel that `config` names, or the one that is `config`."""
     if 0 in (problem.m, problem.n, problem.k):
@@ -100,7 +109,7 @@ def choose(problem: Problem, gpu: Gpu, config: Config | str | None = None) -> Ch
     found: list[Choice] = []
     for name in (config,) if isinstance(config, str) else KERNELS:
         if not (config is None and name == "mma" and found):  # what the Hopper kernel takes, it does faster
-            found += [each for each in _choices_of(name, problem, gpu) if config in (None, name, each.config)]
+            found += _matching(_choices_of(name, problem, gpu), config)
     if found:
         return min(found, key=_SECONDS)
     suitable = choices(problem, gpu)

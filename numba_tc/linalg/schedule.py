@@ -47,6 +47,7 @@ class Work(NamedTuple):
     jobs_in_matrix: Divisor
     jobs_in_band: Divisor
     band: Divisor
+    """The rows of a band."""
     last_band: Divisor
     rows: Any
     columns: Any
@@ -56,6 +57,7 @@ class Work(NamedTuple):
     batches: tuple[Any, Any, Any]
     """The matrices of a, of b and of the result. A factor that the batch shares has one."""
     gate: tuple[Any, ...]
+    """See `Problem.gate`."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,10 @@ class Job(Struct):
     part: Value
     row: Value
     column: Value
+    """Of the first element, which lies outside the result where a cluster hangs over its edge."""
     tiles: Scalar
     k: Scalar
+    """Where its first step starts."""
     steps: Value
 
 
@@ -79,25 +83,41 @@ class Schedule(Static):
     """Jobs go down a band of rows before they move right, so that those that run together share operands."""
 
     tile: tuple[int, int, int]
+    """M, N and K of a block's step."""
     cluster: tuple[int, int]
+    """The blocks of a cluster along M and N."""
     reduces: bool
+    """Whether parts are runs of tiles along a row. Otherwise they are stretches of K."""
 
     def counts(self, problem: Problem) -> tuple[int, int, int]:
         """The tiles of a cluster along M and N, and the steps along K."""
         (m, n, k), (down, across) = self.tile, self.cluster
         return ceil_div(problem.m, m * down), ceil_div(problem.b.shape[2], n * across), ceil_div(problem.k, k)
 
-    def work(self, problem: Problem, parts: int, batches: tuple[int, int], gpu: Gpu) -> Work:
+    def division(self, problem: Problem, parts: int) -> tuple[int, int, int]:
+        """The number of jobs, the most tiles in one, and the most steps in a tile."""
         rows, columns, steps = self.counts(problem)
-        across, share = (
-            (parts, ceil_div(columns, parts)) if self.reduces else (columns, ceil_div(steps, parts))
-        )
+        if self.reduces:
+            return problem.batch * rows * parts, ceil_div(columns, parts), steps
+        return problem.batch * rows * columns * parts, 1, ceil_div(steps, parts)
+
+    def work(self, problem: Problem, parts: int, batches: tuple[int, int], gpu: Gpu) -> Work:
+        """The kernel's argument for `jobs` and `job`."""
+        rows, columns, steps = self.counts(problem)
+        jobs, tiles_in_job, steps_in_tile = self.division(problem, parts)
+        across, share = (parts, tiles_in_job) if self.reduces else (columns, steps_in_tile)
         band = min(self._band(problem, gpu), rows)
-        divisors = (problem.batch * rows * across, rows * across, band * across, band, rows % band or band)
-        return Work(  # type: ignore[misc]
-            np.int32(divisors[0] * (1 if self.reduces else parts)),
-            *map(_divisor, divisors),
-            *map(np.int32, (rows, columns, steps, share)),
+        return Work(
+            jobs=np.int32(jobs),
+            jobs_in_part=_divisor(problem.batch * rows * across),
+            jobs_in_matrix=_divisor(rows * across),
+            jobs_in_band=_divisor(band * across),
+            band=_divisor(band),
+            last_band=_divisor(rows % band or band),
+            rows=np.int32(rows),
+            columns=np.int32(columns),
+            steps=np.int32(steps),
+            share=np.int32(share),
             batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
             gate=problem.gate,
         )
@@ -113,6 +133,7 @@ class Schedule(Static):
 
     @operation
     def jobs(self, work: Work) -> Value:
+        """How many there are. It may read global memory, so it follows the wait for the previous kernel."""
         return select(is_shut(work.gate), 0, cast(work.jobs, int32))
 
     @operation
@@ -123,9 +144,8 @@ class Schedule(Static):
         band, number = _divide(number, work.jobs_in_band)
         top = band * work.band.value
         is_last = top + work.band.value > work.rows
-        column, row = _divide(
-            number, Divisor(*(select(is_last, *pair) for pair in zip(work.last_band, work.band)))
-        )
+        height = Divisor(*(select(is_last, *pair) for pair in zip(work.last_band, work.band)))
+        column, row = _divide(number, height)
         row, (down, across) = top + row, self.cluster
         if not self.reduces:  # every other band goes leftwards, and starts on what is still in L2
             column = select(band % 2 == 0, column, work.columns - 1 - column)
@@ -142,6 +162,5 @@ class Schedule(Static):
             row = row * down + cluster.rank() % down
         if across > 1:
             column = column * across + cluster.rank() // down
-        return Job(
-            a_matrix, b_matrix, matrix, part, row * self.tile[0], column * self.tile[1], tiles, k, steps
-        )
+        corner = row * self.tile[0], column * self.tile[1]
+        return Job(a_matrix, b_matrix, matrix, part, *corner, tiles, k, steps)

@@ -18,14 +18,16 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import numba_tc as tc
 from numba_tc import cluster, ptx, tile, tma, warp
-from numba_tc._staging.values import narrowed
 from numba_tc.linalg.outputs import Output
 from numba_tc.linalg.schedule import Schedule
 
 WARPGROUP = 128
 FIRST_TURN_BARRIER = 8
+"""Each consumer waits for its turn at a named barrier of its own, from this one on."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,16 @@ class Design:
     stages: int
     consumers: int
     alternate: bool
+    """Whether each consumer has whole tiles. Those that do must take turns, or they would overrun a phase."""
     take_turns: bool
+    """Consumers that share a tile can only take turns if all of its steps fit in the stages."""
     promote: bool
+    """Whether each step's product is added on the ordinary cores, which round where tensor cores truncate."""
     pieces: int
+    """A step holds this many ever smaller pieces of the same numbers, side by side along K."""
 
     @property
-    def dynamic_bytes(self) -> tuple[Any, Any, int]:
+    def dynamic_bytes(self) -> tuple[int | None, int | None, int]:
         """Where the stages of a and of b start in dynamic shared memory, if at all, and where they end."""
         if not self.output.is_dynamic:
             return None, None, 0
@@ -56,26 +62,27 @@ class Design:
 
 @ptx.operation
 def terms(a: Any, b: Any, top: Any, rows: int, pieces: int) -> Any:
-    """The pairs of pieces whose products matter, the smallest first. With one piece that is (a, b)."""
+    """A consumer's pairs of pieces whose products matter, the smallest first. As a rule there is one."""
     k, n = b.shape
-    depth = k // pieces
+    top, depth = ptx.cast(top, np.int32), k // pieces
     pairs = [(i, order - i) for order in reversed(range(pieces)) for i in range(order + 1)]
-    return (  # wgmma swizzles by address, so for it a piece may start inside a panel, which `part` refuses
-        tuple(
-            a.replaced(start=a.unswizzled((narrowed(top), i * depth)), shape=(rows, depth)) for i, _ in pairs
-        ),
+    # wgmma swizzles by address, so for it a piece may start inside a panel, which `part` refuses.
+    return (
+        tuple(a.replaced(start=a.unswizzled((top, i * depth)), shape=(rows, depth)) for i, _ in pairs),
         tuple(b.replaced(start=b.unswizzled((j * depth, 0)), shape=(depth, n)) for _, j in pairs),
     )
 
 
 @functools.lru_cache(maxsize=256)
 def build(design: Design) -> Any:
+    """The kernel, for blocks of one warpgroup more than there are consumers."""
     schedule, output, stages, consumers = design.schedule, design.output, design.stages, design.consumers
     (m, n, k), (down, across) = schedule.tile, schedule.cluster
     a_dtype, b_dtype, accumulator = design.dtypes
     blocks = down * across
     teams = consumers if design.alternate else 1  # how many jobs a block has in hand
-    rows = m * teams // consumers
+    rows = m * teams // consumers  # of one consumer
+    a_offset_bytes, b_offset_bytes, _ = design.dynamic_bytes
     is_synchronous = design.promote or accumulator.nbytes == 8  # wgmma has no float64, so that is mma.sync
     # The registers that the warpgroups start with are dealt out again, since the producer needs few.
     producer_registers, consumer_registers = (40, 232) if consumers == 2 else (32, 160)
@@ -84,17 +91,17 @@ def build(design: Design) -> Any:
         cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
     )
     def hopper(a_map: Any, b_map: Any, work: Any, destination: Any) -> None:
-        a = tile.shared((m, k), a_dtype, stages, design.orders[0], design.dynamic_bytes[0])
-        b = tile.shared((k, n), b_dtype, stages, design.orders[1], design.dynamic_bytes[1])
+        a = tile.shared((m, k), a_dtype, stages, design.orders[0], a_offset_bytes)
+        b = tile.shared((k, n), b_dtype, stages, design.orders[1], b_offset_bytes)
         writer = output.open(destination)
         tma.prefetch_map(a_map)
         tma.prefetch_map(b_map)
         ring = tile.ring(stages, warps=4 * consumers // teams, blocks=blocks)
         warp.release_next_kernel()
-        warp.wait_for_previous_kernel()
+        warp.wait_for_previous_kernel()  # all that came before overlaps it, and touches no array
         jobs, group = schedule.jobs(work), warp.group_index()
 
-        if group == consumers:
+        if group == consumers:  # the producer
             if consumers > 1:
                 warp.decrease_registers(producer_registers)
             if warp.index() == 4 * consumers:
@@ -118,7 +125,7 @@ def build(design: Design) -> Any:
             zeros = tile.zeros((rows, n), accumulator, warps=tile.team(4))
             team, top = (group, 0) if design.alternate else (0, group * rows)
             my_turn, next_turn = FIRST_TURN_BARRIER + group, FIRST_TURN_BARRIER + (group + 1) % consumers
-            if design.take_turns and group == consumers - 1:
+            if design.take_turns and group == consumers - 1:  # the first turn is nobody else's to give
                 warp.barrier_arrive(next_turn, 2 * WARPGROUP)
             if design.alternate:
                 ring = ring.next(team * work.steps)
@@ -152,6 +159,7 @@ def build(design: Design) -> Any:
                             warp.barrier_arrive(next_turn, 2 * WARPGROUP)
                         acc = tile.wait(running)
                         ring.release()
+                        # Alternating, the stages that follow hold the other consumers' tiles.
                         ring = ring.next(1 + (teams - 1) * job.steps if design.alternate else 1)
                     writer = prepared.take(acc)
                 writer = writer.finish(zeros, job, job.row + top)

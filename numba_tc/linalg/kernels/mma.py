@@ -43,6 +43,7 @@ class Design:
     """Down the block tile, and across it."""
     instruction: tuple[int, int, int]
     promote: bool
+    """Whether each step's product is added on the ordinary cores, which round where tensor cores truncate."""
 
     @property
     def b_offset_bytes(self) -> int:
@@ -60,22 +61,23 @@ class Design:
 
 @functools.lru_cache(maxsize=256)
 def build(design: Design) -> Any:
+    """The kernel, for one block to a job."""
     schedule, output, stages = design.schedule, design.output, design.stages
     (m, n, k), (down, across), depth = schedule.tile, design.warps, design.instruction[2]
     a_dtype, b_dtype, accumulator = design.dtypes
     A = mma.fragment("a", design.instruction, a_dtype)
     B = mma.fragment("b", design.instruction, b_dtype)
-    a_count, b_count = m // (16 * down), n // (8 * across)
+    a_count, b_count = m // (16 * down), n // (8 * across)  # the fragments of one warp
+    (a_order, b_order), b_offset_bytes = design.orders, design.b_offset_bytes
 
     @tc.jit(cache=True, launch_bounds=(32 * math.prod(design.warps), 1))
-    def reference(a: Any, b: Any, work: Any, destination: Any) -> None:
-        a_tiles = tile.shared((m, k), a_dtype, stages, design.orders[0], dynamic_offset_bytes=0)
-        b_tiles = tile.shared(
-            (k, n), b_dtype, stages, design.orders[1], dynamic_offset_bytes=design.b_offset_bytes
-        )
+    def mma_product(a: Any, b: Any, work: Any, destination: Any) -> None:
+        a_tiles = tile.shared((m, k), a_dtype, stages, a_order, dynamic_offset_bytes=0)
+        b_tiles = tile.shared((k, n), b_dtype, stages, b_order, dynamic_offset_bytes=b_offset_bytes)
         writer = output.open(destination)
         zeros = tile.zeros((m, n), accumulator, warps=(down, across))
         warp_row, warp_column = zeros.warp_origin
+        warps = zeros.warps
 
         warp.release_next_kernel()
         warp.wait_for_previous_kernel()
@@ -90,12 +92,9 @@ def build(design: Design) -> Any:
             for step in range(stages - 1):
                 if step < job.steps:
                     at = job.k + step * k
-                    tile.copy_async(
-                        a_tiles[step], a, (job.a_matrix, job.row, at), warps=zeros.warps, aligned=True
-                    )
-                    tile.copy_async(
-                        b_tiles[step], b, (job.b_matrix, at, column), warps=zeros.warps, aligned=True
-                    )
+                    a_corner, b_corner = (job.a_matrix, job.row, at), (job.b_matrix, at, column)
+                    tile.copy_async(a_tiles[step], a, a_corner, warps=warps, aligned=True)
+                    tile.copy_async(b_tiles[step], b, b_corner, warps=warps, aligned=True)
                 pipeline.commit()
             pipeline.wait_prior(stages - 2)
             cuda.syncthreads()
@@ -109,37 +108,27 @@ def build(design: Design) -> Any:
                     if inner == 0:  # refill the stage that the last step emptied
                         if step + stages - 1 < job.steps:
                             at = job.k + (step + stages - 1) * k
-                            tile.copy_async(
-                                a_tiles[writing],
-                                a,
-                                (job.a_matrix, job.row, at),
-                                warps=zeros.warps,
-                                aligned=True,
-                            )
-                            tile.copy_async(
-                                b_tiles[writing],
-                                b,
-                                (job.b_matrix, at, column),
-                                warps=zeros.warps,
-                                aligned=True,
-                            )
+                            a_corner, b_corner = (job.a_matrix, job.row, at), (job.b_matrix, at, column)
+                            tile.copy_async(a_tiles[writing], a, a_corner, warps=warps, aligned=True)
+                            tile.copy_async(b_tiles[writing], b, b_corner, warps=warps, aligned=True)
                         pipeline.commit()
                     if inner == k - depth:  # the next fragments are in the next stage
                         pipeline.wait_prior(stages - 2)
                         cuda.syncthreads()
-                        reading, writing = 0 if reading == stages - 1 else reading + 1, reading
+                        writing = reading
+                        reading = 0 if reading == stages - 1 else reading + 1
 
                     following = (inner + depth) % k
                     next_a = a_tiles[reading].fragments(A, (warp_row, following), a_count, 16 * down)
                     next_b = b_tiles[reading].fragments(B, (following, warp_column), b_count)
                     acc = tile.mma_sync(a_fragments, b_fragments, acc)
                     a_fragments, b_fragments = next_a, next_b
-                if design.promote:  # the tensor cores truncate as they add, and the ordinary cores round
+                if design.promote:
                     total, acc = total + acc, zeros
 
-            cuda.syncthreads()
+            cuda.syncthreads()  # the results, or the next tile, overwrite the stages
             prepared = writer.prepare(zeros, job.matrix, job.row, column)
             writer = prepared.take(total if design.promote else acc)
         writer.finish(zeros, job, job.row)
 
-    return reference
+    return mma_product

@@ -19,9 +19,9 @@ from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import packing, partials
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels import hopper
-from numba_tc.linalg.outputs import Output
+from numba_tc.linalg.outputs import Destination, Output
 from numba_tc.linalg.plans import hopper_costs
-from numba_tc.linalg.plans.tensor_cores import Product, destination
+from numba_tc.linalg.plans.tensor_cores import Product, destination, without_repeats
 from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
 
@@ -36,6 +36,8 @@ _MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (96, 128)}
 
 @dataclass(frozen=True)
 class Hopper:
+    """A configuration of `kernels.hopper`."""
+
     tile: tuple[int, int]
     """The rows and columns of a block's tile of the result."""
     consumers: int = 2
@@ -46,6 +48,10 @@ class Hopper:
     """The blocks of a cluster along M and N."""
     parts: int = 1
     """How many blocks share the K of a tile or, in a reduction, a row of tiles."""
+
+    def build(self, design: hopper.Design) -> Any:
+        """The kernel. A subclass may return a changed copy."""
+        return hopper.build(design)
 
     @property
     def _rows(self) -> int:
@@ -58,37 +64,40 @@ class Hopper:
             depth = splitting.pieces * splitting.piece_depth
         return Schedule((*self.tile, depth), self.cluster, product.problem.reduction is not None)
 
-    def _design(self, product: Product, part: Problem, gpu: Gpu) -> hopper.Design:
+    def _design(self, product: Product, part: Problem) -> hopper.Design:
         """Shared memory goes to three stages, then to the epilogue's operands, then to further stages."""
         schedule = self._schedule(product)
         stage_bytes = sum(self.tile) * schedule.tile[2] * product.dtypes[0].nbytes
 
         def stages(output: Output) -> int:
-            room = gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes
+            room = product.gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes
             return min(room // stage_bytes, _MOST_STAGES)
 
         output = product.output(part, 4 * self.consumers, (self._rows // 4, self.tile[1]))
         for index in _matrix_operands(part):
             with_it = replace(output, prefetched=(*output.prefetched, index))
-            has_whole_pieces = output.warp_shape[1] * part.epilogue.operands[index].dtype.nbytes % 16 == 0
-            output = with_it if has_whole_pieces and stages(with_it) >= 3 else output
+            output = with_it if with_it.has_whole_pieces and stages(with_it) >= 3 else output
         if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4):
             output = narrow
         if output.stored and all(_can_store(result) for result in part.results):
             strips = math.prod(output.warp_shape) // math.prod(output.strip)
             options = [replace(output, uses_tma=True, buffers=n) for n in (4, 2, 1) if strips % n == 0]
             output = next(option for option in options if stages(option) >= min(stages(output), 5))
+        elif stages(wide := replace(output, strip_bytes=256)) >= min(stages(output), 5):
+            output = wide  # each row of a strip ends in two partial sectors, which L2 is slow to write
         # The producer prefetches a tile's operands. From many tiles ahead they would not stay in L2.
-        most_stages = max(2, schedule.counts(product.problem)[2]) if output.prefetched else _MOST_STAGES
+        steps = schedule.counts(product.problem)[2]
+        count = min(stages(output), max(2, steps)) if output.prefetched else stages(output)
         return hopper.Design(
             schedule,
             replace(output, is_dynamic=_NEEDS_DYNAMIC),
             product.dtypes,
             product.orders,
-            min(stages(output), most_stages),
+            count,
             self.consumers,
             alternate=self.roles == "alternate",
-            take_turns=self.roles != "share",
+            # A consumer that waits for its turn holds back all the stages of a tile that it shares.
+            take_turns=self.roles == "alternate" or (self.roles == "turns" and count >= steps),
             promote=product.promotes,
             pieces=part.splitting.pieces if part.splitting else 1,
         )
@@ -100,7 +109,7 @@ class Hopper:
             part = product.problem
             if self.parts > 1 and not part.reduction:
                 part = part.storing(partials.partial_products(Program(product.gpu), part, 1)[0])
-            product.designs[key] = self._design(product, part, product.gpu)
+            product.designs[key] = self._design(product, part)
         return product.designs[key]
 
     def _fits_in_registers(self, product: Product) -> bool:
@@ -117,6 +126,8 @@ class Hopper:
         problem, (m, n), (down, across) = product.problem, self.tile, self.cluster
         is_double = product.dtypes[0] is dtypes.float64
         if (self.roles != "share" and (product.promotes or is_double)) or (is_double and down * across > 1):
+            return False
+        if not product.gpu.clusters(down * across):
             return False
         if problem.reduction and (across > 1 or self.roles == "alternate"):
             return False
@@ -135,9 +146,8 @@ class Hopper:
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         product = _product(problem, gpu)
         assert product
-        multiplying = hopper_costs.seconds(
-            self._planned(product), self._schedule(product), product, self.parts
-        )
+        design = replace(self._planned(product), schedule=self._schedule(product))
+        multiplying = hopper_costs.seconds(design, product, self.parts)
         return product.packing_seconds + multiplying + product.completion_cost(self.parts)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
@@ -145,35 +155,34 @@ class Hopper:
         assert product
         a, b = product.packed(program)
         with product.in_parts(program, self.parts) as part:
-            design = self._design(product, part, gpu)
-            (m, n, k), (down, across), output = design.schedule.tile, self.cluster, design.output
+            design = self._design(product, part)
+            (m, n, k), (down, across) = design.schedule.tile, self.cluster
             work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu)
-            results = [
-                _map(program, item, output.strip) if output.uses_tma else item for item in part.results
-            ]
-            operands = [
-                item if item.strides[0] else item[:1]
-                for item in map(_matrix_operands(part).__getitem__, output.prefetched)
-            ]
-            width = output.warp_shape[1]
-            maps = [
-                (program.tensor_map(item, (1, m, width), inner_axis=2), _map(program, item, (16, width)))
-                for item in operands
-            ]
             program.launch(
-                hopper.build(design),
+                self.build(design),
                 min(int(work.jobs), gpu.clusters(down * across)) * down * across,
                 hopper.WARPGROUP * (self.consumers + 1),
                 _map(program, a, (m, k), product.orders[0], across),
                 _map(program, b, (k, n), product.orders[1], down),
                 work,
-                destination(part, tuple(results))._replace(maps=tuple(maps)),
+                _destination(program, part, design.output, m),
                 shared_bytes=design.dynamic_bytes[2],
                 overlap=True,
             )
 
 
-def _matrix_operands(problem: Problem) -> dict[int, Any]:
+def _destination(program: Program, part: Problem, output: Output, rows: int) -> Destination:
+    """With tensor maps for what TMA stores and prefetches, in tiles of that many rows."""
+    results = [_map(program, item, output.strip) if output.uses_tma else item for item in part.results]
+    maps, width = [], output.warp_shape[1]
+    for index in output.prefetched:
+        matrices = without_repeats(_matrix_operands(part)[index])
+        whole = program.tensor_map(matrices, (1, rows, width), inner_axis=2)
+        maps.append((whole, _map(program, matrices, (16, width))))
+    return destination(part, results, maps)
+
+
+def _matrix_operands(problem: Problem) -> dict[int, Tensor]:
     """Those of the epilogue's operands that are whole matrices which TMA can load, by their place."""
     return {
         index: argument
@@ -219,22 +228,21 @@ _SHAPES = (
     Hopper((384, 128), consumers=3),
     Hopper((192, 128), consumers=3, roles="turns"),
 )
+_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2))
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
     product = _product(problem, gpu)
-    for shape, cluster in itertools.product(_SHAPES, ((1, 1), (2, 1), (1, 2), (2, 2))):
-        config = replace(shape, cluster=cluster)
-        if product is None or not config._suits(product):
+    if product is None:
+        return
+    for shape, cluster in itertools.product(_SHAPES, _CLUSTERS):
+        whole = replace(shape, cluster=cluster)
+        if not whole._suits(product):
             continue
-        schedule = config._schedule(product)
-        ways = (
-            product.ways_to_split(schedule, gpu.clusters(math.prod(cluster)))
-            if shape.roles != "alternate"
-            else [1]
-        )
-        for parts in ways:
-            # A consumer that waits for its turn holds back all the stages of a tile.
-            needed = schedule.counts(product.problem)[2] if shape.roles == "turns" else 0
-            if replace(config, parts=parts)._planned(product).stages >= max(needed, 2):
-                yield replace(config, parts=parts)
+        ways = product.ways_to_split(whole._schedule(product), gpu.clusters(math.prod(cluster)))
+        for parts in [1] if shape.roles == "alternate" else ways:  # which needs jobs of equal length
+            config = replace(whole, parts=parts)
+            design = config._planned(product)
+            keeps_roles = design.take_turns == (shape.roles != "share")
+            if design.stages >= 2 and design.output.has_whole_pieces and keeps_roles:
+                yield config

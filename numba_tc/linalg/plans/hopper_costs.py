@@ -5,6 +5,8 @@ The constants are a least-squares fit to some 650 timings of 60 problems on an H
 
 from __future__ import annotations
 
+import math
+
 from numba_tc._isa import dtypes, wgmma
 from numba_tc.linalg import costs
 from numba_tc.linalg.costs import ceil_div
@@ -20,6 +22,7 @@ _PADDING_LINE = 8
 _RECEIVED_LINE = 1.7
 _REQUESTED_LINE_OF_A, _REQUESTED_LINE_OF_B = 0.68, 0.42
 _STRADDLING_LINE, _SHORT_LINE = 1.33, 1.0
+_PAUSES, _PAUSES_WHEN_PROMOTING = {1: 1.04, 2: 1, 3: 1}, {1: 1.5, 2: 1.1, 3: 1.07}
 _SHARE_OF_LOADING_THAT_IS_CONTENTION = 0.62
 _SLOWER_CLOCK_UNDER_LOAD = 0.035
 _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT = 0.6
@@ -37,13 +40,7 @@ def _multiplying(design: Design) -> float:
         return (0.78 * m * n + 900 + 2 * n) * k / 128
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
     # The other consumers fill the pauses in which one waits, or adds up its partial sums.
-    pauses = (
-        {1: 1.5, 2: 1.1, 3: 1.07}[design.consumers]
-        if design.promote
-        else 1.04
-        if design.consumers == 1
-        else 1
-    )
+    pauses = (_PAUSES_WHEN_PROMOTING if design.promote else _PAUSES)[design.consumers]
     return products * n / 2 * pauses
 
 
@@ -76,13 +73,9 @@ def _ending(design: Design) -> float:
     return 100 + m * n / 128 * each
 
 
-def seconds(design: Design, schedule: Schedule, product: Product, parts: int) -> float:
-    problem, gpu, blocks = product.problem, product.gpu, schedule.cluster[0] * schedule.cluster[1]
-    rows, columns, steps = schedule.counts(problem)
-    if schedule.reduces:
-        jobs, tiles = problem.batch * rows * parts, ceil_div(columns, parts)
-    else:
-        jobs, tiles, steps = problem.batch * rows * columns * parts, 1, ceil_div(steps, parts)
+def seconds(design: Design, product: Product, parts: int) -> float:
+    problem, gpu, schedule = product.problem, product.gpu, design.schedule
+    (jobs, tiles, steps), blocks = schedule.division(problem, parts), math.prod(schedule.cluster)
     waves = ceil_div(jobs, gpu.clusters(blocks))
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
@@ -95,10 +88,8 @@ def seconds(design: Design, schedule: Schedule, product: Product, parts: int) ->
         -size % side for size, side, is_line in sides if is_line and (waves == 1 or size < side)
     )
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
-    loop, ending = (
-        steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * (multiplying + 2 * loading)),
-        _ending(design),
-    )
+    loop = steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * (multiplying + 2 * loading))
+    ending = _ending(design)
     if design.take_turns:
         slowed = loop + _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from numba_tc._isa import dtypes
 from numba_tc._runtime.gpu import Gpu
@@ -24,6 +26,8 @@ _REGISTERS = 2**16
 
 @dataclass(frozen=True)
 class Mma:
+    """A configuration of `kernels.mma`."""
+
     tile: tuple[int, int, int]
     """M, N and K of a block's step."""
     warps: tuple[int, int]
@@ -33,6 +37,10 @@ class Mma:
     """The K of one instruction."""
     parts: int = 1
     """How many blocks share the K of a tile or, in a reduction, a row of tiles."""
+
+    def build(self, design: mma.Design) -> Any:
+        """The kernel. A subclass may return a changed copy."""
+        return mma.build(design)
 
     def _schedule(self, product: Product) -> Schedule:
         return Schedule(self.tile, (1, 1), product.problem.reduction is not None)
@@ -55,39 +63,33 @@ class Mma:
         nbytes = self.tile[0] * self.tile[1] * product.dtypes[2].nbytes * (1 + product.promotes)
         return nbytes // (128 * math.prod(self.warps))
 
-    def _resident(self, product: Product, gpu: Gpu) -> int:
+    def _resident(self, product: Product) -> int:
         """The blocks that one multiprocessor holds."""
-        by_registers = _REGISTERS // (
-            32 * math.prod(self.warps) * min(self._accumulator_registers(product) * 3 // 2 + 64, 256)
-        )
-        return max(
-            1,
-            min(by_registers, gpu.target.shared_bytes // self._design(product, product.problem).shared_bytes),
+        registers = min(self._accumulator_registers(product) * 3 // 2 + 64, 256)
+        by_registers = _REGISTERS // (32 * math.prod(self.warps) * registers)
+        by_memory = product.gpu.target.shared_bytes // self._design(product, product.problem).shared_bytes
+        return min(by_registers, by_memory)
+
+    def _suits(self, product: Product) -> bool:
+        return (
+            self._design(product, product.problem).shared_bytes <= product.gpu.target.shared_bytes
+            and self._accumulator_registers(product) <= _ACCUMULATOR_REGISTERS
+            and self.depth < self.tile[2]  # a step loads the next fragments while it multiplies the first
         )
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         product = _product(problem, gpu)
         assert product
-        (m, n, k), nbytes, resident = self.tile, product.dtypes[0].nbytes, self._resident(product, gpu)
-        rows, columns, steps = self._schedule(product).counts(product.problem)
-        if problem.reduction:
-            blocks, tiles = problem.batch * rows * self.parts, ceil_div(columns, self.parts)
-        else:
-            blocks, tiles, steps = problem.batch * rows * columns * self.parts, 1, ceil_div(steps, self.parts)
+        (m, n, k), nbytes, resident = self.tile, product.dtypes[0].nbytes, self._resident(product)
+        blocks, tiles, steps = self._schedule(product).division(product.problem, self.parts)
+        # In cycles: a step on the tensor cores and in shared memory, then a tile's loop and its epilogue.
         multiplying = m * n * k / _multiply_adds_per_cycle(product, gpu)
         reading = k * nbytes * (m * (self.warps[1] + 1) + n * (self.warps[0] + 1)) / 128
         loop = steps * (max(multiplying, reading) + 0.3 * min(multiplying, reading) + 40)
         ending = m * n / 128 * (8 + (20 if problem.epilogue.function else 0))
-        waiting = (
-            (2 + steps / (self.stages - 1))
-            * costs.LATENCY_SECONDS
-            * ceil_div(blocks, resident * gpu.multiprocessors)
-        )
-        working = (
-            ceil_div(blocks, gpu.multiprocessors)
-            * (loop + ending + 1500 / resident)
-            / costs.CYCLES_PER_SECOND
-        )
+        turns, waves = (ceil_div(blocks, each * gpu.multiprocessors) for each in (1, resident))
+        working = turns * (loop + ending + 1500 / resident) / costs.CYCLES_PER_SECOND
+        waiting = (2 + steps / (self.stages - 1)) * costs.LATENCY_SECONDS * waves
         seconds = max(tiles * max(working, waiting), 1.1 * product.traffic_seconds)
         completion = product.completion_cost(self.parts, self.warps[1])
         return costs.LAUNCH_SECONDS + seconds + product.packing_seconds + completion
@@ -99,13 +101,9 @@ class Mma:
         with product.in_parts(program, self.parts, self.warps[1]) as part:
             design = self._design(product, part)
             work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu)
-            results = (
-                part.results
-                if part.reduction
-                else tuple(with_unit_stride(item, "row") for item in part.results)
-            )
+            results = [item if part.reduction else with_unit_stride(item, "row") for item in part.results]
             program.launch(
-                mma.build(design),
+                self.build(design),
                 int(work.jobs),
                 32 * math.prod(self.warps),
                 *(a, b, work, destination(part, results)),
@@ -141,29 +139,22 @@ _TILES = {
     (64, 64): [(2, 2)],
     (32, 64): [(2, 2)],
 }
+"""The grids of warps for each block tile."""
+_PIPELINES = ((128, 3), (128, 4), (64, 4), (64, 2), (256, 3))
+"""The bytes of a step along K, and the stages."""
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[Mma]:
     product = _product(problem, gpu)
     if product is None:
         return
-    nbytes, depths = (
-        product.dtypes[0].nbytes,
-        [shape[2] for shape in instruction_shapes(*product.dtypes, gpu.target)],
-    )
+    nbytes = product.dtypes[0].nbytes
+    shapes = instruction_shapes(*product.dtypes, gpu.target)
+    depths = [shape[2] for shape in (shapes if nbytes == 8 else shapes[:1])]
     for (m, n), grids in _TILES.items():
-        for warps in grids:
-            for step_bytes, stages in ((128, 3), (128, 4), (64, 4), (64, 2), (256, 3)):
-                for depth in depths if nbytes == 8 else depths[:1]:
-                    config = Mma((m, n, step_bytes // nbytes), warps, stages, depth)
-                    fits = config._design(product, product.problem).shared_bytes <= gpu.target.shared_bytes
-                    if (
-                        fits
-                        and config._accumulator_registers(product) <= _ACCUMULATOR_REGISTERS
-                        and depth < config.tile[2]
-                    ):
-                        slots = gpu.multiprocessors * config._resident(product, gpu)
-                        yield from (
-                            replace(config, parts=parts)
-                            for parts in product.ways_to_split(config._schedule(product), slots)
-                        )
+        for warps, (step_bytes, stages), depth in itertools.product(grids, _PIPELINES, depths):
+            config = Mma((m, n, step_bytes // nbytes), warps, stages, depth)
+            if config._suits(product):
+                slots = gpu.multiprocessors * config._resident(product)
+                for parts in product.ways_to_split(config._schedule(product), slots):
+                    yield replace(config, parts=parts)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,9 +14,10 @@ import numpy as np
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._runtime.gpu import Gpu
-from numba_tc._runtime.program import Program
+from numba_tc._runtime.program import Map, Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs, packing, partials
+from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.outputs import Destination, Output
 from numba_tc.linalg.packing import Order
 from numba_tc.linalg.problem import Problem
@@ -39,16 +41,13 @@ class Product:
     def of(cls, problem: Problem, gpu: Gpu, transposable_bits: tuple[int, ...]) -> Product | None:
         """None if the problem is out of the kernels' reach. Other widths of element need K contiguous."""
         problem = problem.along_rows()
-        sizes = (
-            *problem.a.shape,
-            *problem.b.shape,
-            problem.batch * -(-problem.m // 16) * -(-problem.n // 16),
+        # A reduction's job is a row of tiles, which is cut into parts only while jobs are few.
+        most_jobs = (
+            problem.batch * ceil_div(problem.m, 16) * (1 if problem.reduction else ceil_div(problem.n, 16))
         )
         arrays = [item for item in (*problem.operands, *problem.results) if isinstance(item, Tensor)]
-        are_aligned = all(
-            np.gcd.reduce([item.alignment, *item.strides]) % item.dtype.nbytes == 0 for item in arrays
-        )
-        if max(sizes) > _LARGEST_SIZE or not are_aligned:
+        are_aligned = all(math.gcd(item.alignment, *item.strides) % item.dtype.nbytes == 0 for item in arrays)
+        if max(*problem.a.shape, *problem.b.shape, most_jobs) > _LARGEST_SIZE or not are_aligned:
             return None
         a, b = (
             dtypes.tfloat32 if dtype is dtypes.float32 and problem.precision == "tf32" else dtype
@@ -62,10 +61,12 @@ class Product:
 
     @property
     def is_paired(self) -> bool:
+        """Whether two columns of the product make one of the result."""
         return self.problem.accumulator.kind == "complex"
 
     @property
     def promotes(self) -> bool:
+        """Whether partial sums are added on the ordinary cores."""
         if self.problem.splitting:
             return self.problem.splitting.promotes
         return (
@@ -100,20 +101,21 @@ class Product:
     def packed(self, program: Program) -> list[Tensor]:
         """The factors with aligned lines. One that the batch shares has one matrix."""
         tensors = [packing.packed(program, *factor) for factor in self._factors()]
-        return [
-            with_unit_stride(tensor if tensor.strides[0] else tensor[:1], order)
-            for tensor, order in zip(tensors, self.orders)
-        ]
+        return [with_unit_stride(without_repeats(item), order) for item, order in zip(tensors, self.orders)]
 
     def ways_to_split(self, schedule: Schedule, slots: int) -> list[int]:
         """Into how many parts K, or the rows of a reduction, may be cut, while that fills idle blocks."""
         rows, columns, steps = schedule.counts(self.problem)
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
         most = 2 * slots // (jobs * self.problem.batch)
-        wanted = {1, *(parts if parts < 64 else parts // 32 * 32 for parts in (most // 4, most // 2, most))}
-        return sorted({-(-length // -(-length // parts)) for parts in wanted if 1 <= parts <= max(most, 1)})
+        wanted = {1, *(parts if parts < 128 else parts // 32 * 32 for parts in (most // 4, most // 2, most))}
+        # Parts of equal length may cover it with fewer, and a kernel cannot take an empty one.
+        return sorted(
+            {ceil_div(length, ceil_div(length, parts)) for parts in wanted if 1 <= parts <= max(most, 1)}
+        )
 
     def completion_cost(self, parts: int, across: int = 1) -> float:
+        """Of the pass that `in_parts` adds. In a reduction, each of `across` warps in a row makes a part."""
         if self.problem.reduction:
             return partials.merge_cost(self.problem, parts * across, self.gpu)
         return partials.finish_cost(self.problem, parts, self.gpu) if parts > 1 else 0.0
@@ -130,9 +132,17 @@ class Product:
                 yield part
 
     def output(self, part: Problem, warps: int, warp_shape: tuple[int, int]) -> Output:
+        """The simplest one, for warps that each have `warp_shape` of the product."""
         stored = () if part.reduction else tuple(result.dtype for result in part.results)
         shape = warp_shape[0], warp_shape[1] // (1 + self.is_paired)
-        return Output(part.epilogue, part.reduction, stored, self.is_paired, warps, shape, self.promotes)
+        return Output(
+            part.epilogue, part.reduction, stored, self.is_paired, warps, shape, is_crowded=self.promotes
+        )
+
+
+def without_repeats(matrices: Tensor) -> Tensor:
+    """One matrix, if the whole batch shares it."""
+    return matrices if matrices.strides[0] else matrices[:1]
 
 
 def with_unit_stride(tensor: Tensor, order: Order) -> Tensor:
@@ -145,8 +155,8 @@ def with_unit_stride(tensor: Tensor, order: Order) -> Tensor:
     return replace(tensor, strides=strides)
 
 
-def destination(part: Problem, results: tuple[Any, ...]) -> Destination:
+def destination(part: Problem, results: Iterable[Any], maps: Iterable[tuple[Map, Map]] = ()) -> Destination:
     operands = tuple(
         with_unit_stride(item, "row") if isinstance(item, Tensor) else item for item in part.operands
     )
-    return Destination(np.int32(part.m), np.int32(part.n), operands, results)
+    return Destination(np.int32(part.m), np.int32(part.n), operands, tuple(results), tuple(maps))
