@@ -165,7 +165,7 @@ def _each_element(
         steps = [(line, along) for line in range(_IN_FLIGHT) for along in range(0, length, threads)]
         visit([element((first, thread)[::order], step[::order], True, True) for step in steps])
 
-    comes_out_even = isinstance(threads, int) and length in (threads, 2 * threads) and lines % _IN_FLIGHT == 0
+    comes_out_even = isinstance(threads, int) and length / threads in (1, 2, 4) and lines % _IN_FLIGHT == 0
     branch(
         comes_out_even and window.is_whole,
         lambda: for_range(0, lines, _IN_FLIGHT, line_by_line),

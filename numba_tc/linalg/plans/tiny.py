@@ -133,9 +133,18 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Tiny]:
             stream.stack.size * stream.stack.dtype.nbytes for stream in streams if stream.stack.count > 1
         ]
         sizes += [streams[2].stack.size * result.dtype.nbytes for result in problem.results]
-        config = Tiny(tensor_cores, max(2, 16 // math.gcd(16, *sizes)))
+        least = max(2, 16 // math.gcd(16, *sizes))
+        config = Tiny(tensor_cores, least)
         limit = _GOOD_SHARED_BYTES * (1 if not tensor_cores else 4 if streams[1].stack.count == 1 else 2)
         while (larger := replace(config, group=2 * config.group))._shared_bytes(problem) <= limit:
             config = larger
+        is_tall_mma = tensor_cores and problem.batch == 1
+        half_again = replace(config, group=config.group * 3 // 2)
+        if (
+            is_tall_mma
+            and config.group >= 2 * max(least, THREADS // 32)
+            and half_again._shared_bytes(problem) <= limit
+        ):
+            config = half_again
         if config._shared_bytes(problem) <= _MOST_SHARED_BYTES:
             yield config
