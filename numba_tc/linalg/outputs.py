@@ -1,6 +1,6 @@
 """What the tensor-core kernels do with a finished accumulator: the epilogue, then a store or a reduction.
 
-Each warp works alone, on strips of 16 rows and up to 64 columns, so no barrier holds one up for another.
+Each warp works alone, on strips of 16 rows and up to 128 columns, so no barrier holds one up for another.
 """
 
 from __future__ import annotations

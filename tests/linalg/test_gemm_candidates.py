@@ -132,13 +132,19 @@ def test_consumers_can_have_the_registers_that_they_ask_for(wanted):
     assert config.consumers == 1 or compiled.registers == {2: 168, 3: 128}[config.consumers]
 
 
+def test_the_deep_float64_instructions_leave_room_for_their_fragments():
+    a, gpu = np.empty((4096, 4096)), dataclasses.replace(H100, target="sm_100a")
+    (compiled,) = tc.linalg.plan(a, a, config="mma", gpu=gpu).program.compile()
+    assert compiled.local_bytes == 0
+
+
 @pytest.mark.parametrize("factors", [*FACTORS, *SPLIT_FACTORS])
-def test_every_candidate_has_room_for_several_results(rng, factors):
+def test_every_candidate_can_be_launched_with_several_results(rng, factors):
     call = draw(rng, factors, "results", 1, 640, 544, 64)
-    planned = tc.linalg.plan(*call.args, gpu=H100, **call.keywords)
+    planned, program = tc.linalg.plan(*call.args, gpu=H100, **call.keywords), Program(H100)
     for choice in planned.candidates:
-        if choice.kernel in ("hopper", "split") and choice.config.parts == 1:
-            choice.config.record(planned.problems[0], H100, Program(H100))
+        choice.config.record(planned.problems[0], H100, program)
+    assert max(step.geometry.shared_bytes for step in program.launches) <= H100.target.shared_bytes
 
 
 def test_a_result_of_single_bytes_from_a_complex_product():

@@ -20,7 +20,8 @@ from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
 from numba_tc.tile.warp_products import instruction_shapes
 
-_ACCUMULATOR_REGISTERS = 128
+_ACCUMULATOR_REGISTERS, _FRAGMENT_REGISTERS = 128, 64
+"""The most that a thread can have of each without spilling."""
 _REGISTERS = 2**16
 
 
@@ -63,6 +64,11 @@ class Mma:
         nbytes = self.tile[0] * self.tile[1] * product.dtypes[2].nbytes * (1 + product.promotes)
         return nbytes // (128 * math.prod(self.warps))
 
+    def _fragment_registers(self, product: Product) -> int:
+        """For the fragments that are being multiplied, and the next."""
+        lines = self.tile[0] // self.warps[0] + self.tile[1] // self.warps[1]
+        return 2 * lines * self.depth * product.dtypes[0].nbytes // 128
+
     def _resident(self, product: Product) -> int:
         """The blocks that one multiprocessor holds."""
         registers = min(self._accumulator_registers(product) * 3 // 2 + 64, 256)
@@ -74,6 +80,7 @@ class Mma:
         return (
             self._design(product, product.problem).shared_bytes <= product.gpu.target.shared_bytes
             and self._accumulator_registers(product) <= _ACCUMULATOR_REGISTERS
+            and self._fragment_registers(product) <= _FRAGMENT_REGISTERS
             and self.depth < self.tile[2]  # a step loads the next fragments while it multiplies the first
         )
 
