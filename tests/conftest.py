@@ -1,8 +1,17 @@
+import os
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numba import cuda
 
 import numba_tc as tc
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _subprocesses_import_what_the_tests_import():
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(tc.__file__).parents[1]), *sys.path])
 
 
 def pytest_collection_modifyitems(items):

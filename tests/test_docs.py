@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SIMULATING = os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
 
 
 def code_of(page):
@@ -31,7 +30,7 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")
 def test_a_page_runs(page, on_gpu, tmp_path):
     script = tmp_path / f"page_{page.stem}.py"
     script.write_text(code_of(page))
-    environment = SIMULATING | {"NUMBA_ENABLE_CUDASIM": str(int(not on_gpu))}
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": str(int(not on_gpu))}
     finished = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
 

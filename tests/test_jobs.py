@@ -1,6 +1,5 @@
 """The jobs check their own results; here they run as their users run them, on a Dask cluster too."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +19,6 @@ JOBS = sorted(path.stem for path in (ROOT / "examples/jobs").glob("*.py"))
 def environment(request, monkeypatch):
     """Of the processes that a test starts."""
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", request.param)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
 
 
 def run(job, *options):

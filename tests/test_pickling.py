@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -11,8 +10,6 @@ import pytest
 from numba import cuda
 
 import numba_tc as tc
-
-ROOT = Path(__file__).parents[1]
 
 # Everything here lives in `__main__`, so it travels by value.
 NOTEBOOK = """
@@ -105,8 +102,7 @@ print(len(compiled), len(launches))
 
 
 def run(code, path, **environment):
-    paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": paths, "NUMBA_TC_CACHE_DIR": str(path.parent)} | environment
+    environment = os.environ | {"NUMBA_TC_CACHE_DIR": str(path.parent)} | environment
     finished = subprocess.run(
         [sys.executable, "-c", code, path], env=environment, capture_output=True, text=True
     )

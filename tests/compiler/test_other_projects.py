@@ -1,6 +1,5 @@
 """numba_tc inside someone else's Numba code: their functions, their options, their types."""
 
-import os
 import subprocess
 import sys
 from collections import namedtuple
@@ -144,8 +143,7 @@ def printed(script, folder):
     path = folder / "script.py"
     if not path.exists() or path.read_text() != script:  # Numba drops its cache when the file is touched
         path.write_text(script)
-    environment = os.environ | {"PYTHONPATH": str(Path(tc.__file__).parents[1])}
-    return subprocess.check_output([sys.executable, path], env=environment, text=True)
+    return subprocess.check_output([sys.executable, path], text=True)
 
 
 STRANGER = """

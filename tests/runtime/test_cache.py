@@ -137,7 +137,7 @@ def test_what_cannot_be_described_is_told_by_identity_and_never_stored():
 
 def test_digests_are_the_same_in_another_process():
     script = "import test_cache as t; print(t.Fingerprint(t.with_fragments()).digest)"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "7"}
+    environment = os.environ | {"PYTHONHASHSEED": "7"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.strip() == Fingerprint(with_fragments()).digest
 

@@ -123,6 +123,6 @@ x = tc.to_device(numbers(2, 2))
 accumulate[1, 32](numbers(2, 2), x)
 print(scaled_transpose(1, x).copy_to_host().tolist(), "numba_tc._numba" in sys.modules)
 """
-    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed == "[[0.0, 4.0], [2.0, 6.0]] False\n"
