@@ -31,9 +31,9 @@ def test_tiny_products_in_several_groups(bench, rng, dtype, m, n, k, form):
         a, b = (x.mT.copy().mT if form == f"{name} transposed" else x for name, x in (("a", a), ("b", b)))
         return tuple(x[0] if form == f"{name} shared" else x for name, x in (("a", a), ("b", b)))
 
-    for config in configs_of("tiny", bench, *operands(16)):
+    bias = small_integers(rng, n, dtype)
+    for config in configs_of("tiny", bench, *operands(16), c=bias):
         a, b = operands(10_001 if bench.is_gpu else config.group * (2 if "b shared" in form else 1) + 1)
-        bias = small_integers(rng, n, dtype)
         assert_equal(bench.gemm(a, b, c=bias, config=config), wide(a) @ wide(b) + wide(bias), config)
 
 

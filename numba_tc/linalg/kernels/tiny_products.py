@@ -20,11 +20,6 @@ from numba_tc.linalg.epilogue import rounded
 THREADS = 128
 
 
-def _padding(nbytes: int) -> int:
-    """Pieces that are an odd multiple of 16 bytes apart start in different banks."""
-    return 16 if nbytes % 32 == 0 else 0
-
-
 @dataclass(frozen=True)
 class Stack(Static):
     """`count` matrices in shared memory, in the order of their elements in a dense global array."""
@@ -34,6 +29,13 @@ class Stack(Static):
     columns: int
     is_column_major: bool
     dtype: DType
+    is_copied: bool = False
+    """Whether cp.async fills it. Gaps within 128 copied bytes cost more than bank conflicts do."""
+
+    def _padding(self, nbytes: int) -> int:
+        """Pieces that are an odd multiple of 16 bytes apart start in different banks."""
+        has_short_lines = self.length * self.dtype.nbytes < 128
+        return 16 if nbytes % 32 == 0 and not (self.is_copied and has_short_lines) else 0
 
     @property
     def size(self) -> int:
@@ -47,12 +49,12 @@ class Stack(Static):
 
     @property
     def line_pitch(self) -> int:
-        return self.length * self.dtype.nbytes + _padding(self.length * self.dtype.nbytes)
+        return self.length * self.dtype.nbytes + self._padding(self.length * self.dtype.nbytes)
 
     @property
     def matrix_pitch(self) -> int:
         nbytes = self.size // self.length * self.line_pitch
-        return nbytes + _padding(nbytes)
+        return nbytes + self._padding(nbytes)
 
     @property
     def nbytes(self) -> int:

@@ -84,10 +84,9 @@ class Tiny:
         is_column_major = fast_axis(factor.tensor) == 1 and not is_tall
         count = 1 if factor.is_shared and not is_tall else self.group
         is_plain = factor.prologue is None and factor.tensor.dtype is factor.dtype
-        stack = Stack(count, rows, factor.tensor.shape[2], is_column_major, factor.dtype)
-        return tiny.Stream(
-            stack, is_plain and _is_dense(factor.distinct, is_column_major), is_tall, factor.step
-        )
+        is_dense = is_plain and _is_dense(factor.distinct, is_column_major)
+        stack = Stack(count, rows, factor.tensor.shape[2], is_column_major, factor.dtype, is_copied=is_dense)
+        return tiny.Stream(stack, is_dense, is_tall, factor.step)
 
     def _product(self, problem: Problem) -> Product:
         a, b, c = (stream.stack for stream in self._streams(problem))
