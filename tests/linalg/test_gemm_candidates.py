@@ -101,6 +101,17 @@ def test_hopper_roles_and_clusters_in_the_simulator(simulator, wanted):
     call.check(simulator, config)
 
 
+@pytest.mark.parametrize("factors", [*FACTORS, "float32"])
+def test_a_short_matrix_leaves_rows_of_the_tile_unloaded(bench, factors):
+    def is_wanted(config):
+        config = getattr(config, "inner", config)
+        return isinstance(config, Hopper) and config.cluster == (1, 1) and config.tile[0] <= 128
+
+    sizes = (2, 19, 4000, 1500) if bench.is_gpu else (1, 19, 40, 70)
+    call, config = draw_for(seeded(factors), bench, is_wanted, lambda: sizes, [factors])
+    call.check(bench, config)
+
+
 @pytest.mark.parametrize(
     ("form", "target"), list(zip(FORMS, itertools.cycle(["sm_80", "sm_89", "sm_120a", "sm_75"])))
 )

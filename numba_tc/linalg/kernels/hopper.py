@@ -49,6 +49,8 @@ class Design:
     """Whether each step's product is added on the ordinary cores, which round where tensor cores truncate."""
     pieces: int
     """A step holds this many ever smaller pieces of the same numbers, side by side along K."""
+    loaded_rows: int
+    """Of a's tile. Below a short matrix it is zeroed once, because TMA is slow to fill lines with zeros."""
 
     @property
     def dynamic_bytes(self) -> tuple[int | None, int | None, int]:
@@ -96,6 +98,10 @@ def build(design: Design) -> Any:
         writer = output.open(destination)
         tma.prefetch_map(a_map)
         tma.prefetch_map(b_map)
+        if design.loaded_rows < m and warp.group_index() == 0:
+            for stage in range(stages):
+                tile.store(a[stage], (0, 0), tile.zeros((m, k), accumulator, warps=tile.team(4)))
+            tma.fence()
         ring = tile.ring(stages, warps=4 * consumers // teams, blocks=blocks)
         warp.release_next_kernel()
         warp.wait_for_previous_kernel()  # all that came before overlaps it, and touches no array
@@ -110,7 +116,8 @@ def build(design: Design) -> Any:
                     for count in range(job.tiles):
                         column = job.column + count * n
                         for step in range(job.steps):
-                            a_tile, b_tile, barrier = a[ring.stage], b[ring.stage], ring.barrier
+                            a_tile = a[ring.stage].part((0, 0), (design.loaded_rows, k))
+                            b_tile, barrier = b[ring.stage], ring.barrier
                             a_corner = job.a_matrix, job.row, job.k + step * k
                             b_corner = job.b_matrix, job.k + step * k, column
                             if warp.elect():

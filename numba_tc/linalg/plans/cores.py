@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,7 +37,9 @@ class Cores:
         rate = efficiency * costs.multiply_adds_per_cycle(problem, gpu) * costs.CYCLES_PER_SECOND
         arithmetic = ceil_div(blocks, gpu.multiprocessors) * (steps + 1) * depth * self.tile**2 / rate
         waiting = ceil_div(blocks, resident * gpu.multiprocessors) * (steps + 1) * costs.LATENCY_SECONDS
-        seconds = costs.LAUNCH_SECONDS + max(arithmetic, waiting, 1.5 * costs.traffic_seconds(problem, gpu))
+        seconds = costs.LAUNCH_SECONDS + max(
+            math.hypot(arithmetic, waiting), 1.5 * costs.traffic_seconds(problem, gpu)
+        )
         for factor, other in zip(problem.factors, (problem.n, problem.m)):
             if self._packs(factor, other):
                 order = packing.order_of(factor.tensor)

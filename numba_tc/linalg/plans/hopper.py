@@ -17,6 +17,7 @@ from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Map, Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import packing, partials
+from numba_tc.linalg.costs import round_up
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels import hopper
 from numba_tc.linalg.outputs import Destination, Output
@@ -64,6 +65,10 @@ class Hopper:
             depth = splitting.pieces * splitting.piece_depth
         return Schedule((*self.tile, depth), self.cluster, product.problem.reduction is not None)
 
+    def _loaded_rows(self, product: Product) -> int:
+        can_stop_short = product.have_k_contiguous[0] and self.cluster == (1, 1)
+        return min(round_up(product.problem.m, 16), self.tile[0]) if can_stop_short else self.tile[0]
+
     def _design(self, product: Product, part: Problem) -> hopper.Design:
         """Shared memory goes to three stages, then to the epilogue's operands, then to further stages."""
         schedule = self._schedule(product)
@@ -100,10 +105,11 @@ class Hopper:
             take_turns=self.roles == "alternate" or (self.roles == "turns" and count >= steps),
             promote=product.promotes,
             pieces=part.splitting.pieces if part.splitting else 1,
+            loaded_rows=self._loaded_rows(product),
         )
 
     def _planned(self, product: Product) -> hopper.Design:
-        """The design but for its cluster, which changes nothing else in it."""
+        """The design, but for its schedule and loaded rows, which are all that the cluster changes."""
         key = self.tile, self.consumers, self.roles, self.parts > 1
         if key not in product.designs:
             part = product.problem
@@ -146,7 +152,9 @@ class Hopper:
     def cost(self, problem: Problem, gpu: Gpu) -> float:
         product = _product(problem, gpu)
         assert product
-        design = replace(self._planned(product), schedule=self._schedule(product))
+        design = replace(
+            self._planned(product), schedule=self._schedule(product), loaded_rows=self._loaded_rows(product)
+        )
         multiplying = hopper_costs.seconds(design, product, self.parts)
         return product.packing_seconds + multiplying + product.completion_cost(self.parts)
 
@@ -162,7 +170,7 @@ class Hopper:
                 self.build(design),
                 min(int(work.jobs), gpu.clusters(down * across)) * down * across,
                 hopper.WARPGROUP * (self.consumers + 1),
-                _map(program, a, (m, k), product.orders[0], across),
+                _map(program, a, (design.loaded_rows, k), product.orders[0], across),
                 _map(program, b, (k, n), product.orders[1], down),
                 work,
                 _destination(program, part, design.output, m),

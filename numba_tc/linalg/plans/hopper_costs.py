@@ -1,6 +1,6 @@
 """How long the Hopper kernel takes, in cycles of one multiprocessor.
 
-The constants are a least-squares fit to some 650 timings of 60 problems on an H100. Its median error is 4%.
+The constants are fitted to some 770 timings of 130 problems on an H100. Its median error is 4%.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels.hopper import Design
 from numba_tc.linalg.plans.tensor_cores import Product
-from numba_tc.linalg.schedule import Schedule
 from numba_tc.tile.shared_tiles import panel_width
 
 _START = 3000
@@ -41,12 +40,14 @@ def _multiplying(design: Design) -> float:
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
     # The other consumers fill the pauses in which one waits, or adds up its partial sums.
     pauses = (_PAUSES_WHEN_PROMOTING if design.promote else _PAUSES)[design.consumers]
-    return products * n / 2 * pauses
+    reading = 1.15 * (wgmma.M + n) * wgmma.K_BYTES / 128  # of shared memory, which limits narrow tiles
+    return products * max(n / 2, reading) * pauses
 
 
-def _loading(product: Product, schedule: Schedule) -> float:
+def _loading(product: Product, design: Design) -> float:
     """One step's copies. TMA goes by lines of up to 128 bytes, however short or badly placed they are."""
-    (m, n, k), (down, across), size = schedule.tile, schedule.cluster, product.dtypes[0].nbytes
+    (_, n, k), (down, across) = design.schedule.tile, design.schedule.cluster
+    m, size = design.loaded_rows, product.dtypes[0].nbytes
     sides = (m, across, _REQUESTED_LINE_OF_A), (n, down, _REQUESTED_LINE_OF_B)
     cycles = _RECEIVED_LINE * (m + n) * k * size / 128
     for (side, sharers, line), has_k_contiguous, straddles in zip(
@@ -62,11 +63,13 @@ def _ending(design: Design) -> float:
     """One tile's epilogue, from what a lane spends on an element."""
     (m, n, _), output = design.schedule.tile, design.output
     if output.reduction:
-        each = sum(12.0 if name == "logsumexp" else 7 for name in output.reduction.operations)
+        each = sum(12.0 if name == "logsumexp" else 6 for name in output.reduction.operations)
+        each += 192 / m  # a column's operands are loaded once for all of a thread's rows
     else:
         each = 0 if output.uses_tma else 13
     each += 4.8 * sum(dtype.nbytes for dtype in output.stored)
-    each += 2 * sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
+    matrices = sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
+    each += (2 if design.take_turns else 9) * matrices
     if output.epilogue.function:
         is_short_of_registers = output.warp_shape[0] * output.warp_shape[1] > 96 * 32
         each += 29 if is_short_of_registers else 17
@@ -80,15 +83,19 @@ def seconds(design: Design, product: Product, parts: int) -> float:
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
     multiplying = _multiplying(design)
-    loading = _loading(product, schedule) * (1 - _SHARE_OF_LOADING_THAT_IS_CONTENTION * (1 - busy))
+    loading = _loading(product, design) * (1 - _SHARE_OF_LOADING_THAT_IS_CONTENTION * (1 - busy))
     latency = _LATENCY_OF_MEMORY if min(problem.m, problem.n) <= 256 else _LATENCY_OF_L2
     # TMA is slow on lines outside a factor. They count where the tile that has them sets the pace.
-    sides = zip((problem.m, problem.b.shape[2]), schedule.tile, product.have_k_contiguous)
+    sides = zip(
+        (problem.m, problem.b.shape[2]), (design.loaded_rows, schedule.tile[1]), product.have_k_contiguous
+    )
     padding = _PADDING_LINE * sum(
         -size % side for size, side, is_line in sides if is_line and (waves == 1 or size < side)
     )
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
     loop = steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * (multiplying + 2 * loading))
+    rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
+    loop += 2 * _PADDING_LINE * rows_past_k
     ending = _ending(design)
     if design.take_turns:
         slowed = loop + _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT * ending
@@ -96,4 +103,5 @@ def seconds(design: Design, product: Product, parts: int) -> float:
     else:
         cycles = waves * tiles * (loop + ending)
     working = (cycles + 2 * loading) / costs.CYCLES_PER_SECOND
-    return _START / costs.CYCLES_PER_SECOND + _overlapped(working, 1.07 * product.traffic_seconds)
+    traffic = (1.05 + 0.12 * (1 - busy)) * product.traffic_seconds  # idle multiprocessors fetch nothing
+    return _START / costs.CYCLES_PER_SECOND + _overlapped(working, traffic)

@@ -97,7 +97,7 @@ class Mma:
         turns, waves = (ceil_div(blocks, each * gpu.multiprocessors) for each in (1, resident))
         working = turns * (loop + ending + 1500 / resident) / costs.CYCLES_PER_SECOND
         waiting = (2 + steps / (self.stages - 1)) * costs.LATENCY_SECONDS * waves
-        seconds = max(tiles * max(working, waiting), 1.1 * product.traffic_seconds)
+        seconds = max(tiles * max(working, waiting), 1.25 * product.traffic_seconds)
         completion = product.completion_cost(self.parts, self.warps[1])
         return costs.LAUNCH_SECONDS + seconds + product.packing_seconds + completion
 

@@ -41,9 +41,8 @@ class Vector:
         line_bytes = problem.a.dtype.nbytes * (problem.m if sweep.a.runs_down else problem.k)
         piece_bytes = adjacent * sweep.a.run * problem.a.dtype.nbytes
         scatter = 1.0 if piece_bytes >= min(128, line_bytes) else max(1.2, 32 / piece_bytes)
-        seconds = costs.LAUNCH_SECONDS + max(
-            waiting, arithmetic, scatter * costs.traffic_seconds(problem, gpu)
-        )
+        traffic = scatter * (0.95 + 0.05 * problem.n) * costs.traffic_seconds(problem, gpu)
+        seconds = costs.LAUNCH_SECONDS + max(waiting, arithmetic, traffic)
         return seconds + (partials.finish_cost(problem, self.parts, gpu) if self.parts > 1 else 0)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
