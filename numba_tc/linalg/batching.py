@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
@@ -35,9 +36,7 @@ def record_copy(program: Program, destination: Tensor, source: Tensor) -> None:
         8 * math.gcd(8, line_bytes, *(run_alignment(tensor, tensor.ndim - 1) for tensor in pair))
     )
     words = [tensor.view(word) for tensor in pair]
-    program.launch(
-        copy.build(), costs.ceil_div(words[0].size, copy.THREADS), copy.THREADS, *words, overlap=True
-    )
+    program.launch(copy.build(), ceil_div(words[0].size, copy.THREADS), copy.THREADS, *words, overlap=True)
 
 
 def _changed(arguments: Arguments, change: Change) -> Arguments:

@@ -18,14 +18,6 @@ CYCLES_PER_SECOND = 1.7e9
 _BYTES_PER_SECOND_AND_MULTIPROCESSOR = 3.0e12 / 132
 
 
-def ceil_div(dividend: Any, divisor: Any) -> Any:
-    return (dividend + (divisor - 1)) // divisor
-
-
-def round_up(number: int, multiple: int) -> int:
-    return ceil_div(number, multiple) * multiple
-
-
 def memory_seconds(nbytes: float, gpu: Gpu) -> float:
     return nbytes / (_BYTES_PER_SECOND_AND_MULTIPROCESSOR * gpu.multiprocessors)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numba_tc import mbarrier, tile, tma, warp
+from numba_tc._integers import round_up
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._staging.barriers import Barriers
@@ -18,7 +19,6 @@ from numba_tc._staging.control import branch, when
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static, Struct
 from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, select, smaller, special_register
-from numba_tc.linalg.costs import round_up
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction, State
 from numba_tc.linalg.schedule import Job

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.tensor_map import STRIDE_LIMIT
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs
-from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.epilogue import Epilogue
 from numba_tc.linalg.kernels import pack
 from numba_tc.linalg.problem import Factor, Prologue, fast_axis

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from numba_tc._integers import ceil_div
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs, packing
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.kernels import finish, merge
 from numba_tc.linalg.problem import Problem
 

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._runtime.tensor import Tensor
-from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.problem import Arguments, Problem, Prologue
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_tc import cluster
+from numba_tc._integers import ceil_div
 from numba_tc._isa.dtypes import int32, uint32, uint64
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Static, Struct
 from numba_tc._staging.values import Scalar, Value, cast, larger, narrowed, select, smaller
 from numba_tc.linalg.access import is_shut
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.problem import Problem
 
 

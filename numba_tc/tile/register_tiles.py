@@ -23,6 +23,7 @@ from typing import Any
 
 from numba_tc import mma, warp
 from numba_tc._fragment import Fragment, as_fragment
+from numba_tc._integers import round_up
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
@@ -32,7 +33,7 @@ from numba_tc._staging.extremes import extreme, pairwise
 from numba_tc._staging.narrow_floats import cast_all
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, cast, constant, pack, unpack
-from numba_tc.tile.shared_tiles import as_shape, round_up
+from numba_tc.tile.shared_tiles import as_shape
 from numba_tc.tile.teams import Team, as_team, lane
 
 BLOCK = (16, 8)

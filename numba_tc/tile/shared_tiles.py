@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba_tc._fragment import Fragment, FragmentType, as_fragment_type
+from numba_tc._integers import round_up
 from numba_tc._isa import dtypes
 from numba_tc._isa import ldmatrix as ldmatrix_isa
 from numba_tc._isa import wgmma as wgmma_isa
@@ -46,10 +47,6 @@ def as_shape(shape: Any) -> tuple[int, int]:
     if min(constant(size, "shape") for size in shape) < 1:
         raise UsageError(f"needs a shape of at least one row and one column, got {shape}")
     return shape
-
-
-def round_up(size: int, multiple: int) -> int:
-    return max(-(-size // multiple), 1) * multiple
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,6 +8,7 @@ from typing import Any
 
 from numba_tc import mma, warp
 from numba_tc._fragment import Fragment, FragmentType, as_fragment
+from numba_tc._integers import round_up
 from numba_tc._isa import dtypes
 from numba_tc._isa import mma as isa
 from numba_tc._isa.dtypes import DType
@@ -20,7 +21,7 @@ from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, select
 from numba_tc.tile.register_tiles import RegisterTile, as_register_tile
-from numba_tc.tile.shared_tiles import SharedTile, round_up
+from numba_tc.tile.shared_tiles import SharedTile
 from numba_tc.tile.teams import lane
 
 Pair = tuple[SharedTile | RegisterTile, SharedTile]

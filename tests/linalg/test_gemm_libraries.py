@@ -14,22 +14,6 @@ DELAY_CYCLES = 50_000_000
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    return pytest.importorskip("jax")
-
-
-@pytest.fixture
 def pair(rng):
     return small_integers(rng, (70, 48), np.float32), small_integers(rng, (48, 33), np.float32)
 

@@ -11,22 +11,6 @@ import numba_tc as tc
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    return pytest.importorskip("jax")
-
-
 def test_torch_side_stream(torch):
     x, y = torch.zeros(5, 3, device="cuda"), torch.zeros(5, 3, device="cuda")
     call = planned([x])

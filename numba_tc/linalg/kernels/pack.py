@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numba_tc as tc
 from numba_tc import warp
+from numba_tc._integers import ceil_div
 from numba_tc._isa.dtypes import DType, int32, int64, uint32, uint64
 from numba_tc._staging import control
 from numba_tc._staging.memory import Array
@@ -20,7 +21,6 @@ from numba_tc._staging.structs import Static
 from numba_tc._staging.values import Value, cast, join, larger, select, smaller, special_register
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Position
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.epilogue import Epilogue
 
 THREADS = 256

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba_tc import mma
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._isa.dtypes import DType, float32, tfloat32
 from numba_tc._staging import control
 from numba_tc._staging.memory import Array
@@ -14,7 +15,6 @@ from numba_tc._staging.structs import Static
 from numba_tc._staging.values import Scalar, Value, cast, select, smaller
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, thread_index
-from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.epilogue import rounded
 
 THREADS = 128

@@ -10,6 +10,7 @@ from numba import cuda
 
 import numba_tc as tc
 from numba_tc import warp
+from numba_tc._integers import ceil_div
 from numba_tc._isa.dtypes import DType
 from numba_tc._staging import control
 from numba_tc._staging.extremes import pairwise
@@ -19,7 +20,6 @@ from numba_tc._staging.structs import Static
 from numba_tc._staging.values import Scalar, Value, cast, select, smaller
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, Position, thread_index
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.epilogue import Epilogue
 
 THREADS = 256

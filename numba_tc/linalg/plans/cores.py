@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._isa.dtypes import tfloat32
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc.linalg import costs, packing, partials
-from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.kernels import cores
 from numba_tc.linalg.problem import Factor, Problem, fast_axis
 

@@ -12,12 +12,12 @@ from typing import Any, Literal
 from cuda import bindings
 
 from numba_tc import tile
+from numba_tc._integers import round_up
 from numba_tc._isa import dtypes, wgmma
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Map, Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import packing, partials
-from numba_tc.linalg.costs import round_up
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels import hopper
 from numba_tc.linalg.outputs import Destination, Output

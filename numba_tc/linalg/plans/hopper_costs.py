@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes, wgmma
 from numba_tc.linalg import costs
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels.hopper import Design
 from numba_tc.linalg.plans.tensor_cores import Product

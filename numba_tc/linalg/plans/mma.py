@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc.linalg import costs
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.kernels import mma
 from numba_tc.linalg.plans.tensor_cores import Product, destination, with_unit_stride
 from numba_tc.linalg.problem import Problem

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._isa import dtypes, wgmma
 from numba_tc._isa.dtypes import DType
 from numba_tc._runtime.gpu import Gpu
@@ -24,7 +25,6 @@ from numba_tc._runtime.tensor import Tensor
 from numba_tc._staging.values import Value, cast, join
 from numba_tc._staging.values import split as parts_of
 from numba_tc.linalg import costs, packing
-from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.epilogue import Epilogue, Kind, Operand
 from numba_tc.linalg.kernels import split, survey, sweep
 from numba_tc.linalg.planning import Config

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Map, Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs, packing, partials
-from numba_tc.linalg.costs import ceil_div
 from numba_tc.linalg.outputs import Destination, Output
 from numba_tc.linalg.packing import Order
 from numba_tc.linalg.problem import Problem

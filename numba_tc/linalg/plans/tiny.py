@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._isa.dtypes import bfloat16, float16
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
 from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs
-from numba_tc.linalg.costs import ceil_div, round_up
 from numba_tc.linalg.epilogue import Epilogue
 from numba_tc.linalg.kernels import tiny
 from numba_tc.linalg.kernels.tiny_products import THREADS, OnCores, OnTensorCores, Product, Stack

@@ -1,0 +1,11 @@
+"""Rounding up, of Python's integers and of those in a kernel."""
+
+from typing import Any
+
+
+def ceil_div(dividend: Any, divisor: Any) -> Any:
+    return (dividend + (divisor - 1)) // divisor
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
