@@ -85,7 +85,7 @@ class Jax:
             jnp.ones(1),
         )
         self._turn = lambda: turn(sets)
-        self._latency = min(self._wall_seconds(lambda: [nothing(small)], 1) for _ in range(10))
+        self._nothing = lambda: [nothing(small)]
         self._turns = turns_for(min(self._wall_seconds(self._turn, 1) for _ in range(2)) / 2)
         self.calls = self._turns * len(sets)
 
@@ -97,7 +97,8 @@ class Jax:
         return time.perf_counter() - start
 
     def sample(self) -> float:
-        return (self._wall_seconds(self._turn, self._turns) - self._latency) / self.calls
+        latency = min(self._wall_seconds(self._nothing, 1) for _ in range(10))  # also wakes JAX's threads
+        return (self._wall_seconds(self._turn, self._turns) - latency) / self.calls
 
     def result(self) -> torch.Tensor:
         return torch.from_dlpack(self._results[-1])

@@ -15,8 +15,8 @@ from typing import Any
 from benchmarks import cases
 from benchmarks.report import OURS
 
-# Of the cores, for filling the compile caches. JAX compiles with many threads.
-SHARES = {OURS: 1 / 4, "compile": 5 / 8, "jax": 1 / 5}
+# Of the cores, for filling the compile caches. JAX compiles later, alone: on a busy GPU it picks bad kernels.
+SHARES = {OURS: 1 / 4, "compile": 3 / 4}
 WARMING_SECONDS, CASE_SECONDS = 300, 90
 
 processes = multiprocessing.get_context("spawn")
