@@ -77,7 +77,7 @@ def error(a: torch.Tensor, b: torch.Tensor, got: torch.Tensor) -> float:
         difference = torch.hypot(real, real_difference(parts, torch.cat([b.imag, b.real], 1), got.imag))
     else:
         difference = real_difference(a, b, got)
-    return (difference / (a.abs() @ b.abs().T).cpu()).max().item()
+    return (difference.abs() / (a.abs() @ b.abs().T).cpu()).max().item()
 
 
 def cublas(dtype: torch.dtype, precision: str) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
