@@ -57,18 +57,25 @@ class Case:
     batch: int | None = None
     wide_range: bool = False
     """Whether magnitudes within a row span more than fp16 can hold."""
+    function: str | None = None
+    """One of `fusions.EPILOGUES`, or the op of a reduction."""
+
+    @property
+    def kind(self) -> str:
+        return self.family.removeprefix("other-")
 
     def __str__(self) -> str:
         count = f"{self.batch} of " if self.batch else ""
         layout = "" if self.layout == "NN" else f" {self.layout}"
-        return f"{self.dtype} {count}{self.m}×{self.n}×{self.k}{layout}{', wide range' * self.wide_range}"
+        remark = ", wide range" * self.wide_range + f", {self.function}" * (self.kind != self.family)
+        return f"{self.dtype} {count}{self.m}×{self.n}×{self.k}{layout}{remark}"
 
     @property
     def floor_seconds(self) -> float:
         """The time that memory or the tensor cores need, whichever is longer."""
         element, count = ELEMENTS[self.dtype], self.batch or 1
         result = self.m * self.n * element.result_nbytes
-        beyond_operands = {"fused": 2 * result, "reduce": 8 * self.m}.get(self.family, result)
+        beyond_operands = {"fused": 2 * result, "reduce": 8 * self.m}.get(self.kind, result)
         nbytes = count * ((self.m + self.n) * self.k * element.nbytes + beyond_operands)
         return max(nbytes / BYTES_PER_SECOND, count * self.m * self.n * self.k / element.products_per_second)
 
@@ -91,10 +98,14 @@ LISTED = [
     Case("tiny", "float32", 4, 4, 4, batch=2**20),
     Case("tiny", "float64", 8, 8, 8, batch=2**19),
     Case("tiny", "float16", 16, 16, 16, batch=2**18),
-    Case("fused", "float16", 16384, 4096, 256),
-    Case("reduce", "float16", 2**18, 4096, 128, "NT"),
-    # Outside the means, because it belongs to no family: the fastest float32 split cannot take such data.
+    Case("fused", "float16", 16384, 4096, 256, function="gate"),
+    Case("reduce", "float16", 2**18, 4096, 128, "NT", function="argmin"),
+    # Outside the means: data that the fastest float32 split cannot take, and other functions and ops.
     Case("wide", "float32", 4096, 4096, 4096, wide_range=True),
+    Case("other-fused", "bfloat16", 8192, 8192, 128, "NT", function="residual"),
+    Case("other-fused", "float16", 32768, 2048, 192, function="gaussian"),
+    Case("other-reduce", "float16", 2**17, 8192, 64, "NT", function="logsumexp"),
+    Case("other-reduce", "bfloat16", 2**18, 2048, 256, "NT", function="max"),
 ]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,39 +9,30 @@ from typing import Any
 import torch
 
 import numba_tc as tc
-from benchmarks import data
+from benchmarks import data, fusions
 from benchmarks.cases import Case
 from benchmarks.timing import Graph, Timed, turns_for
 
 InputSets = Sequence[list[torch.Tensor]]
 
 
-def gate(x: float, bias: float, r: float) -> float:
-    x += bias
-    return x / (1 + math.exp(-x)) * r
-
-
 def with_numba_tc(case: Case) -> Callable[..., Any]:
-    if case.family == "fused":
-        return lambda a, b, bias, r: tc.gemm(a, b, epilogue=(gate, bias, r))
-    if case.family == "reduce":
-        return lambda a, b, norms: tc.gemm_reduce(a, b, "argmin", alpha=-2, c=norms)
+    if case.kind == "fused":
+        return lambda a, b, *extras: tc.gemm(a, b, epilogue=(fusions.EPILOGUES[case.function], *extras))
+    if case.kind == "reduce":
+        return lambda a, b, norms: tc.gemm_reduce(a, b, case.function, alpha=-2, c=norms)
     if case.family == "fp8":
         return lambda a, b: tc.gemm(a, b, out_dtype=torch.bfloat16)
     return tc.gemm
 
 
 def with_torch(case: Case) -> Callable[..., Any]:
-    if case.family == "fused":
-        return lambda a, b, bias, r: torch.nn.functional.silu(a @ b + bias) * r
-    if case.family == "reduce":
-        return lambda a, b, norms: (norms - 2 * (a @ b)).argmin(-1)
     if case.family == "fp8":
         one = torch.ones((), device="cuda")
         return lambda a, b: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)
     if case.family == "int8":
         return lambda a, b: torch._int_mm(a, b)
-    return lambda a, b: a @ b
+    return lambda a, b, *extras: fusions.ON_ARRAYS[case.function](torch, torch.nn.functional, a @ b, *extras)
 
 
 def with_torch_compile(case: Case) -> Callable[..., Any]:
@@ -68,9 +58,7 @@ class Jax:
             result_type = {"int8": jnp.int32, "fp8": jnp.bfloat16}.get(case.family)
             precision = "highest" if case.dtype in ("float32", "complex64") else None
             product = jnp.matmul(a, b, precision=precision, preferred_element_type=result_type)
-            if case.family == "fused":
-                return jax.nn.silu(product + extras[0]) * extras[1]
-            return jnp.argmin(extras[0] - 2 * product, -1) if case.family == "reduce" else product
+            return fusions.ON_ARRAYS[case.function](jnp, jax.nn, product, *extras)
 
         def imported(tensor: torch.Tensor) -> Any:
             if case.family == "fp8":

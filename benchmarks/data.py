@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from benchmarks import fusions
 from benchmarks.cases import Case
 
 CHECKED_ROWS = 509
@@ -29,9 +30,9 @@ def inputs(case: Case) -> list[torch.Tensor]:
     if case.wide_range:
         a *= torch.exp2(60 * torch.rand_like(a) - 30)
         b *= torch.exp2(60 * torch.rand_like(b) - 30)
-    if case.family == "fused":
+    if case.kind == "fused":
         return [a, b, normal((case.n,), case.dtype), normal((case.m, case.n), case.dtype)]
-    if case.family == "reduce":
+    if case.kind == "reduce":
         return [a, b, oriented(case, [a, b])[1].float().square().sum(0).to(b.dtype)]
     return [a, b]
 
@@ -48,9 +49,10 @@ def error(case: Case, stored: list[torch.Tensor], result: torch.Tensor) -> float
     wide = torch.complex128 if a.is_complex() else torch.float64
     a, b = a.to(wide)[rows], b.to(wide)
     exact, got = a @ (b[rows] if case.batch else b), result[rows]
-    if case.family == "fused":
-        exact = torch.nn.functional.silu(exact + extras[0]) * extras[1][rows]
-    if case.family == "reduce":  # A near tie may go either way, so judge by the distance that was chosen.
+    if case.function != "argmin":
+        extras = [extra[rows] if extra.ndim == 2 else extra for extra in extras]
+        exact = fusions.ON_ARRAYS[case.function](torch, torch.nn.functional, exact, *extras)
+    else:  # A near tie may go either way, so judge by the distance that was chosen.
         distances = extras[0] - 2 * exact
         exact, got = distances.amin(1), distances.gather(1, got.long().clamp(0, case.n - 1)[:, None])[:, 0]
     return (torch.linalg.vector_norm(got.to(wide) - exact) / torch.linalg.vector_norm(exact)).item()
