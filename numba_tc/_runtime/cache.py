@@ -18,6 +18,8 @@ from typing import Any
 import platformdirs
 
 MOST_BYTES = 512 << 20
+FOLDERS = 64
+"""Each has an equal share of the bytes, so that a store lists only a few of the files."""
 
 _PACKAGES = ("numba", "numba.cuda", "llvmlite", "numpy", "ml_dtypes", "cuda.core")
 _TOOLCHAIN = ("nvvm", "nvJitLink")
@@ -55,7 +57,8 @@ def _toolchain() -> list[Any]:
 
 
 def _stem(key: str) -> Path:
-    return directory() / hashlib.sha256((_environment() + key).encode()).hexdigest()
+    name = hashlib.sha256((_environment() + key).encode()).hexdigest()
+    return directory() / f"{int(name, 16) % FOLDERS:02}" / name
 
 
 def _checksum(stem: Path, facts: Any, cubin: bytes) -> str:
@@ -82,7 +85,8 @@ def store(key: str, facts: Any, cubin: bytes = b"") -> None:
     stem = _stem(key)
     entry = {"facts": facts, "has_cubin": bool(cubin), "checksum": _checksum(stem, facts, cubin)}
     with contextlib.suppress(OSError):
-        stem.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (directory(), stem.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if cubin:
             _write_atomically(stem.with_suffix(".cubin"), cubin)
         _write_atomically(stem.with_suffix(".json"), json.dumps(entry).encode())
@@ -110,6 +114,6 @@ def _evict(folder: Path) -> None:
     total = 0
     for files in sorted(entries.values(), key=lambda files: -max(status.st_mtime_ns for _, status in files)):
         total += sum(status.st_size for _, status in files)
-        if total > MOST_BYTES:
+        if total > MOST_BYTES // FOLDERS:
             for path, _ in files:
                 path.unlink(missing_ok=True)

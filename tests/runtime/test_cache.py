@@ -174,7 +174,7 @@ def test_a_warm_cache_compiles_nothing_and_a_new_value_recompiles(monkeypatch):
 def test_options_are_in_the_key(folder):
     binary()
     binary(fastmath=True)
-    assert len(list(folder.glob("*.cubin"))) == 2
+    assert len(list(folder.rglob("*.cubin"))) == 2
 
 
 @pytest.mark.parametrize("suffix", ["json", "cubin"])
@@ -182,7 +182,7 @@ def test_options_are_in_the_key(folder):
 def test_a_damaged_entry_is_a_miss(folder, suffix, contents):
     cache.store("key", {"a": 1}, b"code")
     assert cache.load("key") == ({"a": 1}, b"code")
-    (path,) = folder.glob(f"*.{suffix}")
+    (path,) = folder.rglob(f"*.{suffix}")
     path.unlink() if contents is None else path.write_bytes(contents)
     assert cache.load("key") is None
     cache.store("key", {"a": 1}, b"code")
@@ -198,6 +198,9 @@ def test_a_folder_that_cannot_be_written_is_a_miss(folder, monkeypatch):
 
 def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 2500)
+    monkeypatch.setattr(cache, "FOLDERS", 1)
+    folder /= "00"
+    folder.mkdir()
     (folder / "notes.json").write_bytes(bytes(5000))
     for key in "ab":
         cache.store(key, 0, bytes(1000))
@@ -207,3 +210,10 @@ def test_the_least_recently_used_go_first_and_other_files_stay(folder, monkeypat
     cache.store("c", 0, bytes(1000))
     assert [cache.load(key) is not None for key in "abc"] == [True, False, True]
     assert (folder / "notes.json").exists()
+
+
+def test_all_folders_together_keep_to_the_limit(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 150_000)
+    for key in range(400):
+        cache.store(str(key), 0, bytes(1000))
+    assert 100_000 < sum(path.stat().st_size for path in folder.glob("*/*")) <= 150_000
