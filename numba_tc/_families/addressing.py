@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa.dtypes import int64
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space
@@ -52,7 +53,7 @@ def run_address(
 ) -> Value:
     """The address of `nbytes` aligned, adjacent bytes, of which the first `used_nbytes` must exist."""
     axis, address = run_axis(array), array.address(index, space, nbytes)
-    count = -(-nbytes // array.dtype.nbytes)
+    count = ceil_div(nbytes, array.dtype.nbytes)
     if count > 1:
         require_unit_stride(array, axis)
     if used_nbytes is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes
 
 COLUMNS_PER_WORD = 16
@@ -32,7 +33,7 @@ def pack_sparse(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
     if dtype not in (dtypes.float16, dtypes.bfloat16, dtypes.int8, dtypes.uint8):
         raise TypeError(f"pack_sparse needs float16, bfloat16, int8 or uint8, got {dtype}")
     *leading, columns = matrix.shape
-    words = -(-columns // COLUMNS_PER_WORD)
+    words = ceil_div(columns, COLUMNS_PER_WORD)
     padded = np.zeros((*leading, words * COLUMNS_PER_WORD), dtype.numpy)
     padded[..., :columns] = matrix
     fours = padded.reshape(*leading, 4 * words, 4)

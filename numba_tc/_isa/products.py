@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes, targets
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
@@ -39,7 +40,7 @@ def matrix_shape(role: str, shape: Shape, sparse: bool = False) -> tuple[int, in
 
 
 def register_count(dtype: DType, element_count: int) -> int:
-    return -(-element_count * dtype.bits // dtypes.register_of(dtype).bits)
+    return ceil_div(element_count * dtype.bits, dtypes.register_of(dtype).bits)
 
 
 def operands(a: tuple[DType, int], b: tuple[DType, int], c: tuple[DType, int]) -> dict[str, Operand]:

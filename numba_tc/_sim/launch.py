@@ -15,6 +15,7 @@ import numpy as np
 from greenlet import getcurrent
 from numba import cuda
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import cluster as cluster_isa
 from numba_tc._isa import dtypes, targets
 from numba_tc._isa.errors import UsageError
@@ -83,7 +84,7 @@ class Launch:
         if math.prod(self.block) > _MOST_THREADS:
             raise UsageError(f"needs a block of at most {_MOST_THREADS} threads, got {block}")
         self.thread_indices = self.block.points()
-        warps = -(-len(self.thread_indices) // WARP)
+        warps = ceil_div(len(self.thread_indices), WARP)
         padded = np.resize(np.array(self.thread_indices, np.int32), (warps, WARP, 3))
         self.thread_index_vectors: Vector = np.ascontiguousarray(padded.transpose(0, 2, 1))
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from greenlet import greenlet
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes
 from numba_tc._sim.arrays import load
 from numba_tc._sim.barriers import Barrier, MBarrier, Phase
@@ -176,7 +177,7 @@ class Warp:
 class Block:
     def __init__(self, cluster: Cluster, rank: int, index: Dim3) -> None:
         self.launch, self.cluster, self.rank, self.index = cluster.launch, cluster, rank, index
-        self.warps = [Warp(self, number) for number in range(-(-math.prod(self.launch.block) // WARP))]
+        self.warps = [Warp(self, number) for number in range(ceil_div(math.prod(self.launch.block), WARP))]
         self.barriers: defaultdict[int, Barrier] = defaultdict(lambda: Barrier(self.warps))
         self.mbarriers: dict[int, MBarrier] = {}
         self.register_budgets: dict[Warp, int] = {}
