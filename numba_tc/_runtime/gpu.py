@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,6 +29,11 @@ class Gpu:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", targets.of(self.target))
+
+    @property
+    def has_fast_float64(self) -> bool:
+        """The H800 and the H20 have the H100's target, but a sixtieth of its speed in float64."""
+        return self.target.number in (80, 90, 100) and not re.search(r"\bH(800|20)\b", self.name)
 
     def clusters(self, size: int) -> int:
         """How many clusters run at once if each of their `size` blocks fills a multiprocessor."""

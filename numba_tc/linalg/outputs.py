@@ -22,7 +22,7 @@ from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, select
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction, State
 from numba_tc.linalg.schedule import Job
-from numba_tc.tile.copies import copy_out
+from numba_tc.linalg.sending import STRIP_ROWS, Route, Sender
 from numba_tc.tile.register_tiles import RegisterTile, arrangement
 from numba_tc.tile.teams import lane
 
@@ -50,16 +50,15 @@ class Output(Static):
     is_paired: bool
     """Whether blocks of 8 columns hold real and imaginary parts in turn."""
     warps: int
+    warps_down: int
+    """How many of them take the rows of one accumulator in turns."""
     warp_shape: tuple[int, int]
     """The rows and columns of the result that one warp has."""
     is_crowded: bool = False
     """Whether registers are short. A lane then holds few columns of an operand, and shuffles share them."""
     strip_bytes: int = 128
     """The length to aim for in a row of a strip."""
-    uses_tma: bool = False
-    """Whether TMA stores the strips. Otherwise the warp's own threads do."""
-    buffers: int = 1
-    """How many strips of each result a warp can have on their way out."""
+    route: Route = Route()
     prefetched: tuple[int, ...] = ()
     """The matrix operands that TMA copies to shared memory while the product runs."""
     is_dynamic: bool = False
@@ -68,9 +67,34 @@ class Output(Static):
     @property
     def strip(self) -> tuple[int, int]:
         widest = max((dtype.nbytes for dtype in self.stored), default=1)
-        return 16, math.gcd(
+        return STRIP_ROWS, math.gcd(
             self.warp_shape[1], max(self.strip_bytes // widest, 16), 64 if self.strip_bytes <= 128 else 128
         )
+
+    @property
+    def tops(self) -> range:
+        """The rows at which a warp's strips start, from its first."""
+        return range(0, self.warp_shape[0] * self.warps_down, STRIP_ROWS * self.warps_down)
+
+    @property
+    def lefts(self) -> range:
+        return range(0, self.warp_shape[1], self.strip[1])
+
+    @property
+    def strips(self) -> int:
+        """How many a warp has of a tile."""
+        return len(self.tops) * len(self.lefts)
+
+    @property
+    def strip_registers(self) -> int:
+        """What a thread needs to hold one strip of each result."""
+        return sum(_registers(math.prod(self.strip) // 32, dtype) for dtype in self.stored)
+
+    @property
+    def operand_registers(self) -> int:
+        """What a thread needs to hold the operands that `Writer.prepare` loads."""
+        counts = {Kind.BATCH: 1, Kind.ROW: 2 * len(self.tops), Kind.COLUMN: self.warp_shape[1] // 4}
+        return sum(_registers(counts.get(each.kind, 0), each.dtype) for each in self.epilogue.operands)
 
     @property
     def has_whole_pieces(self) -> bool:
@@ -79,7 +103,7 @@ class Output(Static):
 
     def _tiles(self) -> list[tuple[tuple[int, int], DType, int]]:
         """The shape, the dtype and the stages of each of its shared tiles."""
-        staged = [(self.strip, dtype, self.warps * self.buffers) for dtype in self.stored]
+        staged = [(self.strip, dtype, self.warps * self.route.buffers) for dtype in self.stored]
         held = [self.epilogue.operands[index].dtype for index in self.prefetched]
         rows, columns = self.warp_shape
         return staged + [((16, columns), dtype, self.warps * rows // 16) for dtype in held]
@@ -92,9 +116,10 @@ class Output(Static):
     def open(self, destination: Destination) -> Writer:
         """Every thread calls it, before `tile.ring` if operands are prefetched."""
         tiles, offset = [], 0
-        for shape, dtype, stages in self._tiles():
+        for index, (shape, dtype, stages) in enumerate(self._tiles()):
+            order = self.route.order if index < len(self.stored) else "row"
             place = offset if self.is_dynamic else None
-            tiles.append(tile.shared(shape, dtype, stages, dynamic_offset_bytes=place))
+            tiles.append(tile.shared(shape, dtype, stages, order, dynamic_offset_bytes=place))
             offset += _rounded_bytes(shape, dtype, stages)
         barriers = mbarrier.shared(self.warps) if self.prefetched else None
         if barriers:  # the kernel's own barriers are set up next, and their fence serves these too
@@ -102,10 +127,18 @@ class Output(Static):
                 for index in range(self.warps):
                     mbarrier.init(barriers[index], 1)
         parity = cast(0, dtypes.int32)
-        return Writer(self, destination, tuple(tiles), barriers, warp.index(), parity, self.first_states())
+        buffers, held = tuple(tiles[: len(self.stored)]), tuple(tiles[len(self.stored) :])
+        results = destination.results if self.stored else ()
+        sender = Sender.idle(self.route, self.tops, self.lefts, results, buffers)
+        return Writer(self, destination, sender, held, barriers, warp.index(), parity, self.first_states())
 
     def first_states(self) -> tuple[State, ...]:
         return (self.reduction.identity(),) * (self.warp_shape[0] // 8) if self.reduction else ()
+
+
+def _registers(count: int, dtype: DType) -> int:
+    """Of narrow elements, register tiles pack only those of 16 bits."""
+    return count * (32 if dtype.bits < 16 else dtype.bits) // 32
 
 
 def _rounded_bytes(shape: tuple[int, int], dtype: DType, stages: int) -> int:
@@ -127,7 +160,9 @@ class Writer(Struct):
 
     output: Output
     destination: Destination
+    sender: Sender
     tiles: tuple[tile.SharedTile, ...]
+    """For the prefetched operands."""
     barriers: Barriers | None
     warp: Value
     parity: Value
@@ -136,8 +171,6 @@ class Writer(Struct):
     """Of a reduction, for each of the thread's rows."""
     corner: tuple[Value, ...] = ()
     """The matrix, the row and the column of the warp's first element."""
-    tops: tuple[int, ...] = ()
-    """How far below that its blocks of 16 rows are."""
     fetched: tuple[Any, ...] = ()
     """For each operand, what `prepare` has loaded of it."""
 
@@ -158,8 +191,7 @@ class Writer(Struct):
         """Start fetching the epilogue's operands for the tile that `acc` is about to become."""
         top, left = acc.warp_origin
         column = cast(narrowed(column) + left, dtypes.int32) // (1 + self.output.is_paired)
-        tops = tuple(16 * acc.grid[0] * block for block in range(acc.blocks[0]))
-        placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, dtypes.int32), column), tops=tops)
+        placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, dtypes.int32), column))
         if self.output.prefetched:
             placed._copy_operands()
         return placed.replaced(fetched=tuple(map(placed._fetch, range(len(self.destination.operands)))))
@@ -185,11 +217,11 @@ class Writer(Struct):
 
     def _rows(self) -> list[Value]:
         """The thread's rows of the result."""
-        return [self.corner[1] + lane() // 4 + (top + half) for top in self.tops for half in (0, 8)]
+        return [self.corner[1] + lane() // 4 + (top + half) for top in self.output.tops for half in (0, 8)]
 
     def _prefetched(self, index: int, block: int) -> tile.SharedTile:
-        tiles = self.tiles[len(self.output.stored) + self.output.prefetched.index(index)]
-        return tiles[self.warp * len(self.tops) + block]
+        tiles = self.tiles[self.output.prefetched.index(index)]
+        return tiles[self.warp * len(self.output.tops) + block]
 
     def _copy_operands(self) -> None:
         assert self.barriers
@@ -197,7 +229,7 @@ class Writer(Struct):
         copies = [
             (self._prefetched(index, block), tensor_map, (self._matrix_of(index, matrix), row + top, column))
             for index, (_, tensor_map) in zip(self.output.prefetched, self.destination.maps)
-            for block, top in enumerate(self.tops)
+            for block, top in enumerate(self.output.tops)
         ]
         warp.sync()  # every lane has read the last tile's
         with when(warp.elect()):
@@ -228,7 +260,7 @@ class Writer(Struct):
             return [values[0, left + across] for _, across in strip.offsets]
         if index in self.output.prefetched:
             return tile.read(self._prefetched(index, block), (0, left), strip.shape, strip.warps).elements
-        corner = matrix, row + self.tops[block], column + left
+        corner = matrix, row + self.output.tops[block], column + left
         return tile.load(self.destination.operands[index], corner, strip.shape, strip.warps).elements
 
     def _strips(self, acc: RegisterTile) -> Iterator[_Strip]:
@@ -244,8 +276,8 @@ class Writer(Struct):
 
         if self.barriers:
             mbarrier.wait(self.barriers[self.warp], self.parity)
-        for block, top in enumerate(self.tops):
-            for left in range(0, output.warp_shape[1], strip.shape[1]):
+        for block, top in enumerate(output.tops):
+            for left in output.lefts:
                 products = [product(top + down, left + across) for down, across in strip.offsets]
                 operands = [self._operand(index, strip, block, left) for index in range(len(self.fetched))]
                 results = [
@@ -256,37 +288,17 @@ class Writer(Struct):
     @operation(scope="warp")
     def take(self, acc: RegisterTile) -> Writer:
         """Store the tile, or reduce it into the states."""
-        states = self.states
+        states, sender = self.states, self.sender
         if self.output.reduction:
             states = self._reduce(self.output.reduction, acc)
         else:
-            for number, strip in enumerate(self._strips(acc)):
-                self._store(strip, number)
-        return self.replaced(parity=self.parity ^ 1, states=states, corner=(), tops=(), fetched=())
+            sender = sender.take(self.corner, (strip.values for strip in self._strips(acc)))
+        return self.replaced(parity=self.parity ^ 1, states=states, sender=sender, corner=(), fetched=())
 
-    def _store(self, strip: _Strip, number: int) -> None:
-        output, (matrix, row, column) = self.output, self.corner
-        corner = matrix, row + self.tops[strip.block], column + strip.left
-        buffers = [
-            tiles[self.warp * output.buffers + number % output.buffers]
-            for tiles in self.tiles[: len(output.stored)]
-        ]
-        if output.uses_tma:
-            with when(warp.elect()):
-                tma.wait_prior(output.buffers - 1, reads_only=True)
-        warp.sync()  # the buffers' last strips have left
-        for buffer, values in zip(buffers, strip.values):
-            tile.write(buffer, (0, 0), values)
-        if output.uses_tma:
-            tile.sync(tile.team(1))
-            with when(warp.elect()):
-                for buffer, result in zip(buffers, self.destination.results):
-                    tile.store_async(result, corner, buffer)
-                tma.commit()
-        else:
-            warp.sync()
-            for buffer, result in zip(buffers, self.destination.results):
-                copy_out(result, corner, buffer, tile.team(1))
+    @operation(scope="warp")
+    def trickle(self, step: Scalar, steps: Scalar, lag: Scalar) -> Writer:
+        """At each step of a product: now and then, store a little more of the last tile."""
+        return self.replaced(sender=self.sender.trickle(narrowed(step), narrowed(steps), narrowed(lag) % 2))
 
     def _reduce(self, reduction: Reduction, acc: RegisterTile) -> tuple[State, ...]:
         first = self.corner[2] + lane() % 4 * 2
@@ -319,6 +331,4 @@ class Writer(Struct):
     @operation(scope="warp")
     def close(self) -> None:
         """Wait until shared memory may go."""
-        if self.output.uses_tma:
-            with when(warp.elect()):
-                tma.wait_prior(0, reads_only=True)
+        self.sender.close()

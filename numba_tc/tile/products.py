@@ -70,9 +70,9 @@ def _pairs(a: Any, b: Any, acc: RegisterTile) -> list[Pair]:
             raise UsageError(
                 f"needs (M, K), (K, N) and (M, N), got {left.shape}, {right.shape} and {acc.shape}"
             )
-        if dtypes.float32 in (left.dtype, right.dtype):
+        if dtypes.float32 in (left.dtype, right.dtype) and acc.dtype is not dtypes.float64:
             raise UsageError(
-                "has no product of float32; make the tiles of tc.tfloat32, which copies round to"
+                "multiplies float32 only into float64; or make the tiles of tc.tfloat32, which copies round to"
             )
     return list(zip(lefts, rights))
 
@@ -87,7 +87,7 @@ def _suits_wgmma(pairs: Sequence[Pair], acc: RegisterTile) -> bool:
         and a.shape[1] % wgmma_isa.k_of(a.dtype) == 0
         and (isinstance(a, RegisterTile) or a.suits_wgmma("a"))
         and b.suits_wgmma("b")
-        and (b.inner_axis == 0 or width * b.dtype.nbytes % b.width == 0)
+        and (b.inner_axis == 0 or acc.grid[1] == 1 or width * b.dtype.nbytes % b.width == 0)
         for a, b in pairs
     )
 
@@ -166,6 +166,7 @@ def matmul(a: Any, b: Any, acc: RegisterTile, promote: bool | None = None) -> Re
     """`a @ b + acc`. `b` is a shared tile, and `a` a shared or a register tile.
 
     It is wgmma on Hopper where a multiple of 4 warps go down the accumulator, and mma.sync elsewhere.
+    Tiles of float32 are widened, so `acc` is of float64.
 
     Args:
         a: With tuples for `a` and `b`, the products of all the pairs are added.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from numba_tc._staging import memory
 from numba_tc._staging.backend import active
 from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.operation import operation
-from numba_tc._staging.values import Scalar, Value, select
+from numba_tc._staging.values import Scalar, Value, bitcast, cast, select
 from numba_tc.tile.register_tiles import RegisterTile, as_register_tile
 from numba_tc.tile.shared_tiles import SharedTile
 from numba_tc.tile.teams import lane
@@ -101,7 +102,7 @@ def a_operand(a: RegisterTile, kind: FragmentType, top: int, k: int) -> Fragment
     return kind.holding(elements)
 
 
-def _shape_for(a: DType, b: DType, accumulator: DType, k: int) -> Shape:
+def _shape_for(a: DType, b: DType, accumulator: DType, k: int, deepest: float = math.inf) -> Shape:
     shapes = instruction_shapes(a, b, accumulator, active().target)
     if not shapes:
         known = [record for record in isa.table(False) if available(record) and record.a.bits >= 8]
@@ -115,7 +116,7 @@ def _shape_for(a: DType, b: DType, accumulator: DType, k: int) -> Shape:
         raise UsageError(
             f"needs a K that is a multiple of {least} for {a}, got {k}; {round_up(k, least)} suits"
         )
-    return next(shape for shape in shapes if k % shape[2] == 0)
+    return next(shape for shape in shapes if k % shape[2] == 0 and shape[2] <= deepest)
 
 
 def _float64_fragments(
@@ -139,12 +140,26 @@ def _float64_fragments(
     return tuple(kind.holding([element(start, index) for index in range(kind.count)]) for start in starts)
 
 
+def _widened(fragments: Sequence[Fragment]) -> tuple[Fragment, ...]:
+    kind = mma.fragment(fragments[0].type.role, fragments[0].type.shape, dtypes.float64)
+    return tuple(
+        kind.holding([cast(bitcast(register, dtypes.float32), dtypes.float64) for register in each.registers])
+        for each in fragments
+    )
+
+
 def multiply_in_warps(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
     (row, column), (down, across) = acc.warp_origin, acc.blocks
     tops, lefts = [16 * acc.grid[0] * i for i in range(down)], range(0, 8 * across, 8)
     for a, b in pairs:
-        shape = _shape_for(a.dtype, b.dtype, acc.dtype, a.shape[1])
-        a_type, b_type = mma.fragment("a", shape, a.dtype), mma.fragment("b", shape, b.dtype)
+        widens = a.dtype is b.dtype is dtypes.float32
+        if widens:  # The fragments of tfloat32 have the layout of those of float64, up to a K of 8.
+            shape = _shape_for(acc.dtype, acc.dtype, acc.dtype, a.shape[1], deepest=8)
+        else:
+            shape = _shape_for(a.dtype, b.dtype, acc.dtype, a.shape[1])
+        a_type, b_type = (
+            mma.fragment(role, shape, dtypes.tfloat32 if widens else x.dtype) for role, x in zip("ab", (a, b))
+        )
         for k in range(0, a.shape[1], shape[2]):
             if a.dtype is dtypes.float64 and isinstance(a, SharedTile) and a.shape[1] % 16 == 0:
                 a_operands = _float64_fragments(a, a_type, row, tops, k)
@@ -154,7 +169,8 @@ def multiply_in_warps(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
                 a_operands = tuple(a_operand(a, a_type, top, k) for top in tops)
             else:
                 a_operands = a.load_fragments(a_type, (row, 0), [(top, k) for top in tops])
-            acc = mma_sync(
-                a_operands, b.load_fragments(b_type, (0, column), [(k, left) for left in lefts]), acc
-            )
+            b_operands = b.load_fragments(b_type, (0, column), [(k, left) for left in lefts])
+            if widens:
+                a_operands, b_operands = _widened(a_operands), _widened(b_operands)
+            acc = mma_sync(a_operands, b_operands, acc)
     return acc

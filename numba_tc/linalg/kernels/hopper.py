@@ -6,7 +6,7 @@ cluster have neighbouring tiles, and each loads half of the operand that they sh
 
     producer    | load tile 0   | load tile 1    | load tile 2
     consumers     | multiply 0    | out | multiply 1    | out |
-    TMA stores                       | store 0 |           | store 1 |
+    stores                           | store 0 ..... |     | store 1 |
 
 Consumers either share each tile, by rows, or alternate between tiles. When they take turns on the tensor
 cores, one's epilogue hides under the other's product.
@@ -28,6 +28,8 @@ from numba_tc.linalg.schedule import Schedule
 WARPGROUP = 128
 FIRST_TURN_BARRIER = 8
 """Each consumer waits for its turn at a named barrier of its own, from this one on."""
+REGISTERS = {2: (40, 232), 3: (32, 160)}
+"""Of the producer and of a consumer, by the number of consumers."""
 
 
 @dataclass(frozen=True)
@@ -51,22 +53,23 @@ class Design:
     """A step holds this many ever smaller pieces of the same numbers, side by side along K."""
     loaded_rows: int
     """Of a's tile. Below a short matrix it is zeroed once, because TMA is slow to fill lines with zeros."""
+    loaded_columns: int
+    """Of b's tile. It may have more than are multiplied, because TMA is slow on short lines too."""
 
     @property
     def dynamic_bytes(self) -> tuple[int | None, int | None, int]:
         """Where the stages of a and of b start in dynamic shared memory, if at all, and where they end."""
         if not self.output.is_dynamic:
             return None, None, 0
-        (m, n, k), start = self.schedule.tile, self.output.shared_bytes
+        (m, _, k), start = self.schedule.tile, self.output.shared_bytes
         line_bytes = self.stages * k * self.dtypes[0].nbytes
-        return start, start + m * line_bytes, start + (m + n) * line_bytes
+        return start, start + m * line_bytes, start + (m + self.loaded_columns) * line_bytes
 
 
 @ptx.operation
-def terms(a: Any, b: Any, top: Any, rows: int, pieces: int) -> Any:
+def terms(a: Any, b: Any, top: Any, shape: tuple[int, int], pieces: int) -> Any:
     """A consumer's pairs of pieces whose products matter, the smallest first. As a rule there is one."""
-    k, n = b.shape
-    top, depth = ptx.cast(top, np.int32), k // pieces
+    (rows, n), top, depth = shape, ptx.cast(top, np.int32), b.shape[0] // pieces
     pairs = [(i, order - i) for order in reversed(range(pieces)) for i in range(order + 1)]
     # wgmma swizzles by address, so for it a piece may start inside a panel, which `part` refuses.
     return (
@@ -87,14 +90,14 @@ def build(design: Design) -> Any:
     a_offset_bytes, b_offset_bytes, _ = design.dynamic_bytes
     is_synchronous = design.promote or accumulator.nbytes == 8  # wgmma has no float64, so that is mma.sync
     # The registers that the warpgroups start with are dealt out again, since the producer needs few.
-    producer_registers, consumer_registers = (40, 232) if consumers == 2 else (32, 160)
+    producer_registers, consumer_registers = REGISTERS.get(consumers, (0, 0))
 
     @tc.jit(
         cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
     )
     def hopper(a_map: Any, b_map: Any, work: Any, destination: Any) -> None:
         a = tile.shared((m, k), a_dtype, stages, design.orders[0], a_offset_bytes)
-        b = tile.shared((k, n), b_dtype, stages, design.orders[1], b_offset_bytes)
+        b = tile.shared((k, design.loaded_columns), b_dtype, stages, design.orders[1], b_offset_bytes)
         writer = output.open(destination)
         tma.prefetch_map(a_map)
         tma.prefetch_map(b_map)
@@ -111,21 +114,23 @@ def build(design: Design) -> Any:
             if consumers > 1:
                 warp.decrease_registers(producer_registers)
             if warp.index() == 4 * consumers:
+                last_row, last_column = work.last_corner
                 for number in range(cluster.index(), jobs, cluster.count()):
                     job = schedule.job(work, number)
                     for count in range(job.tiles):
-                        column = job.column + count * n
+                        # A block whose tile is outside the result loads one inside, which TMA does sooner.
+                        row, column = min(job.row, last_row), min(job.column + count * n, last_column)
                         for step in range(job.steps):
                             a_tile = a[ring.stage].part((0, 0), (design.loaded_rows, k))
                             b_tile, barrier = b[ring.stage], ring.barrier
-                            a_corner = job.a_matrix, job.row, job.k + step * k
+                            a_corner = job.a_matrix, row, job.k + step * k
                             b_corner = job.b_matrix, job.k + step * k, column
                             if warp.elect():
                                 ring.acquire(a_tile.nbytes + b_tile.nbytes)
                                 tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
                                 tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
-                        writer.prefetch(job.matrix, job.row, column)
+                        writer.prefetch(job.matrix, row, column)
         else:
             if consumers > 1:
                 warp.increase_registers(consumer_registers)
@@ -145,7 +150,7 @@ def build(design: Design) -> Any:
                         acc = zeros
                         for _ in range(job.steps):
                             ring.wait()
-                            left, right = terms(a[ring.stage], b[ring.stage], top, rows, design.pieces)
+                            left, right = terms(a[ring.stage], b[ring.stage], top, (rows, n), design.pieces)
                             acc = tile.matmul(left, right, acc, promote=design.promote)
                             ring.release()
                             ring = ring.next()
@@ -153,15 +158,16 @@ def build(design: Design) -> Any:
                         if design.take_turns:
                             warp.barrier_sync(my_turn, 2 * WARPGROUP)
                         ring.wait()
-                        left, right = terms(a[ring.stage], b[ring.stage], top, rows, design.pieces)
+                        left, right = terms(a[ring.stage], b[ring.stage], top, (rows, n), design.pieces)
                         running = tile.matmul_async(left, right, zeros, accumulate=False)
-                        for _ in range(1, job.steps):  # one product is always queued behind another
+                        for step in range(1, job.steps):  # one product is always queued behind another
                             last, ring = ring, ring.next()
                             ring.wait()
-                            left, right = terms(a[ring.stage], b[ring.stage], top, rows, design.pieces)
+                            left, right = terms(a[ring.stage], b[ring.stage], top, (rows, n), design.pieces)
                             running = tile.matmul_async(left, right, running)
                             tile.wait_prior(1)
                             last.release()
+                            prepared = prepared.trickle(step, job.steps, group)
                         if design.take_turns:
                             warp.barrier_arrive(next_turn, 2 * WARPGROUP)
                         acc = tile.wait(running)

@@ -25,6 +25,7 @@ from numba_tc.linalg.plans import hopper_costs
 from numba_tc.linalg.plans.tensor_cores import Product, destination, without_repeats
 from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
+from numba_tc.linalg.sending import Route
 
 _STEP_BYTES = 128
 _MOST_STAGES = 16
@@ -49,6 +50,8 @@ class Hopper:
     """The blocks of a cluster along M and N."""
     parts: int = 1
     """How many blocks share the K of a tile or, in a reduction, a row of tiles."""
+    swapped: bool = False
+    """Whether it computes the transpose. A tile's rows come in steps of 64, and its columns in steps of 8."""
 
     def build(self, design: hopper.Design) -> Any:
         """The kernel. A subclass may return a changed copy."""
@@ -69,43 +72,68 @@ class Hopper:
         can_stop_short = product.have_k_contiguous[0] and self.cluster == (1, 1)
         return min(round_up(product.problem.m, 16), self.tile[0]) if can_stop_short else self.tile[0]
 
-    def _design(self, product: Product, part: Problem) -> hopper.Design:
+    def _loaded_columns(self, product: Product) -> int:
+        n, line = self.tile[1], _STEP_BYTES // product.dtypes[1].nbytes
+        return n if product.have_k_contiguous[1] or product.problem.b.shape[2] <= n else round_up(n, line)
+
+    def _stages(self, product: Product, output: Output) -> int:
+        """How many fit beside an output."""
+        lines, depth = self.tile[0] + self._loaded_columns(product), self._schedule(product).tile[2]
+        room = product.gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes
+        return min(room // (lines * depth * product.dtypes[0].nbytes), _MOST_STAGES)
+
+    def _output(self, product: Product, part: Problem) -> Output:
         """Shared memory goes to three stages, then to the epilogue's operands, then to further stages."""
-        schedule = self._schedule(product)
-        stage_bytes = sum(self.tile) * schedule.tile[2] * product.dtypes[0].nbytes
-
-        def stages(output: Output) -> int:
-            room = product.gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes
-            return min(room // stage_bytes, _MOST_STAGES)
-
-        output = product.output(part, 4 * self.consumers, (self._rows // 4, self.tile[1]))
+        stages = functools.partial(self._stages, product)
+        output = product.output(part, 4 * self.consumers, 4, (self._rows // 4, self.tile[1]))
         for index in _matrix_operands(part):
             with_it = replace(output, prefetched=(*output.prefetched, index))
             output = with_it if with_it.has_whole_pieces and stages(with_it) >= 3 else output
         if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4):
             output = narrow
-        if output.stored and all(_can_store(result) for result in part.results):
-            strips = math.prod(output.warp_shape) // math.prod(output.strip)
-            options = [replace(output, uses_tma=True, buffers=n) for n in (4, 2, 1) if strips % n == 0]
-            output = next(option for option in options if stages(option) >= min(stages(output), 5))
-        elif stages(wide := replace(output, strip_bytes=256)) >= min(stages(output), 5):
-            output = wide  # each row of a strip ends in two partial sectors, which L2 is slow to write
-        # The producer prefetches a tile's operands. From many tiles ahead they would not stay in L2.
-        steps = schedule.counts(product.problem)[2]
-        count = min(stages(output), max(2, steps)) if output.prefetched else stages(output)
+        if not output.stored:
+            return output
+        order, least = "col" if self.swapped and self.parts == 1 else "row", min(stages(output), 5)
+        if all(_can_store(result, order) for result in part.results):
+            for buffers in range(min(output.strips, 256 // output.strip[1]), 0, -1):
+                if stages(with_tma := replace(output, route=Route(True, order, buffers))) >= least:
+                    return self._deferring(product, with_tma)
+        wide = replace(output, strip_bytes=256)  # each row ends in partial sectors, which L2 is slow to write
+        return self._deferring(product, wide if stages(wide) >= least else output)
+
+    def _deferring(self, product: Product, output: Output) -> Output:
+        """Registers that the product leaves free hold strips. Consumers that take turns have no need of it."""
+        route, (_, width) = output.route, output.strip
+        is_busy = self.roles != "share" or product.promotes or product.is_in_float64
+        if is_busy or (width % 32 and not route.uses_tma):
+            return output
+        spare = _MOST_ACCUMULATOR_REGISTERS[self.consumers][True] - self._accumulator_registers(product)
+        deferred = min(
+            output.strips - route.buffers * route.uses_tma,
+            (spare - output.operand_registers) // output.strip_registers,
+        )
+        cuts = 1 if route.uses_tma else width // 32
+        return replace(output, route=replace(route, deferred=deferred, cuts=cuts)) if deferred > 0 else output
+
+    def _design(self, product: Product, part: Problem) -> hopper.Design:
+        schedule, output = self._schedule(product), self._output(product, part)
+        stages, steps = self._stages(product, output), schedule.counts(product.problem)[2]
+        if output.prefetched:  # The producer prefetches them, and from many tiles ahead they would leave L2.
+            stages = min(stages, max(2, steps))
         return hopper.Design(
             schedule,
             replace(output, is_dynamic=_NEEDS_DYNAMIC),
             product.dtypes,
             product.orders,
-            count,
+            stages,
             self.consumers,
             alternate=self.roles == "alternate",
             # A consumer that waits for its turn holds back all the stages of a tile that it shares.
-            take_turns=self.roles == "alternate" or (self.roles == "turns" and count >= steps),
+            take_turns=self.roles == "alternate" or (self.roles == "turns" and stages >= steps),
             promote=product.promotes,
             pieces=part.splitting.pieces if part.splitting else 1,
             loaded_rows=self._loaded_rows(product),
+            loaded_columns=self._loaded_columns(product),
         )
 
     def _planned(self, product: Product) -> hopper.Design:
@@ -118,27 +146,29 @@ class Hopper:
             product.designs[key] = self._design(product, part)
         return product.designs[key]
 
+    def _accumulator_registers(self, product: Product) -> int:
+        return self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
+
     def _fits_in_registers(self, product: Product) -> bool:
-        registers = self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
-        problem, epilogue = product.problem, product.problem.epilogue
+        registers, problem, epilogue = self._accumulator_registers(product), product.problem, product.problem.epilogue
         if product.promotes:  # a partial sum takes as many again, or half if that is whole panels wide
-            return registers <= (64 if self.consumers == 3 else 128) and self.tile[1] != 224
+            return registers <= (64 if self.consumers == 3 else 128) and (self.tile[1] <= 192 or self.tile[1] == 256)
         has_arrays = any(operand.kind.is_array for operand in epilogue.operands)
-        is_plain = not (has_arrays or epilogue.function or problem.reduction or product.dtypes[0].bits == 64)
+        is_plain = not (has_arrays or epilogue.function or problem.reduction or product.is_in_float64)
         return registers <= _MOST_ACCUMULATOR_REGISTERS[self.consumers][is_plain]
 
     def _suits(self, product: Product) -> bool:
         """Whether it can work for the problem, and could be the best."""
         problem, (m, n), (down, across) = product.problem, self.tile, self.cluster
-        is_double = product.dtypes[0] is dtypes.float64
+        is_double = product.is_in_float64
         if (self.roles != "share" and (product.promotes or is_double)) or (is_double and down * across > 1):
             return False
         if not product.gpu.clusters(down * across):
             return False
         if problem.reduction and (across > 1 or self.roles == "alternate"):
             return False
-        has_short_lines = n % 64 and not product.have_k_contiguous[1] and product.dtypes[1].bits == 16
-        if has_short_lines and problem.b.shape[2] > n and self.tile != (192, 96):  # which TMA is slow on
+        is_padded = self._loaded_columns(product) > n
+        if is_padded and (self.swapped or n % 32):  # so few of its lines start on a sector that TMA is slow
             return False
         # Each block of a cluster has a tile, and the factor that they share is not mostly padding.
         sides = (down, across, m, problem.m), (across, down, n, problem.b.shape[2])
@@ -150,7 +180,7 @@ class Hopper:
         return self._fits_in_registers(product)
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
-        product = _product(problem, gpu)
+        product = _product(problem, gpu, self.swapped)
         assert product
         design = replace(
             self._planned(product), schedule=self._schedule(product), loaded_rows=self._loaded_rows(product)
@@ -159,19 +189,19 @@ class Hopper:
         return product.packing_seconds + multiplying + product.completion_cost(self.parts)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
-        product = _product(problem, gpu)
+        product = _product(problem, gpu, self.swapped)
         assert product
         a, b = product.packed(program)
         with product.in_parts(program, self.parts) as part:
             design = self._design(product, part)
-            (m, n, k), (down, across) = design.schedule.tile, self.cluster
+            (m, _, k), (down, across) = design.schedule.tile, self.cluster
             work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu)
             program.launch(
                 self.build(design),
                 min(int(work.jobs), gpu.clusters(down * across)) * down * across,
                 hopper.WARPGROUP * (self.consumers + 1),
                 _map(program, a, (design.loaded_rows, k), product.orders[0], across),
-                _map(program, b, (k, n), product.orders[1], down),
+                _map(program, b, (k, design.loaded_columns), product.orders[1], down),
                 work,
                 _destination(program, part, design.output, m),
                 shared_bytes=design.dynamic_bytes[2],
@@ -181,7 +211,8 @@ class Hopper:
 
 def _destination(program: Program, part: Problem, output: Output, rows: int) -> Destination:
     """With tensor maps for what TMA stores and prefetches, in tiles of that many rows."""
-    results = [_map(program, item, output.strip) if output.uses_tma else item for item in part.results]
+    route = output.route
+    results = [_map(program, item, output.strip, route.order) if route.uses_tma else item for item in part.results]
     maps, width = [], output.warp_shape[1]
     for index in output.prefetched:
         matrices = without_repeats(_matrix_operands(part)[index])
@@ -203,7 +234,8 @@ def _can_load(matrices: Tensor) -> bool:
     return matrices.dtype.bits <= 64 and packing.is_packed(matrices, matrices.dtype, "row")
 
 
-def _can_store(matrices: Tensor) -> bool:
+def _can_store(matrices: Tensor, order: str) -> bool:
+    matrices = matrices if order == "row" else matrices.swapaxes(1, 2)
     ends_evenly = matrices.shape[2] * matrices.dtype.nbytes % 16 == 0  # TMA clips a store in 16-byte pieces
     return ends_evenly and _can_load(matrices)
 
@@ -218,34 +250,46 @@ def _map(
 
 
 @functools.lru_cache(maxsize=8)
-def _product(problem: Problem, gpu: Gpu) -> Product | None:
-    product = Product.of(problem, gpu, transposable_bits=(16, 64)) if gpu.target.has(wgmma.TARGETS) else None
+def _product(problem: Problem, gpu: Gpu, swapped: bool) -> Product | None:
+    if not gpu.target.has(wgmma.TARGETS) or (swapped and not _can_swap(problem)):
+        return None
+    # The tensor cores have no float32, but float64 holds each product, and is as fast as the ordinary cores.
+    widens = problem.a_dtype is dtypes.float32 and problem.precision in ("full", "fast") and gpu.has_fast_float64
+    product = Product.of(problem, gpu, (32,) if widens else (16, 64), swapped)
     if product is None:
         return None
     a, b, accumulator = product.dtypes
+    if widens:
+        return replace(product, dtypes=(a, b, dtypes.float64))
     return product if a is dtypes.float64 or accumulator in wgmma.ACCUMULATORS.get((a, b), ()) else None
 
 
+def _can_swap(problem: Problem) -> bool:
+    """Only TMA moves the columns of a tile at full speed."""
+    if problem.reduction or problem.splitting or any(each.kind is Kind.MATRIX for each in problem.epilogue.operands):
+        return False
+    return all(_can_store(result, "row") for result in problem.along_rows().results)
+
+
 _SHAPES = (
-    *(Hopper((128, n)) for n in (256, 224, 192, 160, 128, 96, 64, 32, 16)),
-    *(Hopper((256, n)) for n in (192, 160, 144, 128, 96, 64)),
-    *(Hopper((64, n), consumers=1) for n in (256, 192, 160, 128, 112, 96, 80, 64, 48, 32)),
+    *(Hopper((128, n)) for n in (256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 64, 32, 16)),
+    *(Hopper((256, n)) for n in (192, 176, 160, 144, 128, 96, 64)),
+    *(Hopper((64, n), consumers=1) for n in (256, 192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
     *(Hopper(shape, roles="alternate") for shape in ((128, 128), (128, 64), (64, 128), (64, 64))),
     *(Hopper(shape, roles="turns") for shape in ((128, 256), (256, 128), (128, 128))),
     *(Hopper((192, n), consumers=3) for n in (192, 160, 128, 96)),
     Hopper((384, 128), consumers=3),
     Hopper((192, 128), consumers=3, roles="turns"),
 )
+_SHAPES += tuple(replace(shape, swapped=True) for shape in _SHAPES if shape.tile[1] % 64)
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2))
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
-    product = _product(problem, gpu)
-    if product is None:
-        return
+    products = {swapped: _product(problem, gpu, swapped) for swapped in (False, True)}
     for shape, cluster in itertools.product(_SHAPES, _CLUSTERS):
-        whole = replace(shape, cluster=cluster)
-        if not whole._suits(product):
+        product, whole = products[shape.swapped], replace(shape, cluster=cluster)
+        if product is None or not whole._suits(product):
             continue
         ways = product.ways_to_split(whole._schedule(product), gpu.clusters(math.prod(cluster)))
         for parts in [1] if shape.roles == "alternate" else ways:  # which needs jobs of equal length

@@ -35,7 +35,7 @@ def _overlapped(*durations: float) -> float:
 def _multiplying(design: Design) -> float:
     """One step on the tensor cores."""
     m, n, k = design.schedule.tile
-    if design.dtypes[0] is dtypes.float64:
+    if design.dtypes[2] is dtypes.float64:
         return (0.78 * m * n + 900 + 2 * n) * k / 128
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
     # The other consumers fill the pauses in which one waits, or adds up its partial sums.
@@ -46,8 +46,8 @@ def _multiplying(design: Design) -> float:
 
 def _loading(product: Product, design: Design) -> float:
     """One step's copies. TMA goes by lines of up to 128 bytes, however short or badly placed they are."""
-    (_, n, k), (down, across) = design.schedule.tile, design.schedule.cluster
-    m, size = design.loaded_rows, product.dtypes[0].nbytes
+    k, (down, across) = design.schedule.tile[2], design.schedule.cluster
+    m, n, size = design.loaded_rows, design.loaded_columns, product.dtypes[0].nbytes
     sides = (m, across, _REQUESTED_LINE_OF_A), (n, down, _REQUESTED_LINE_OF_B)
     cycles = _RECEIVED_LINE * (m + n) * k * size / 128
     for (side, sharers, line), has_k_contiguous, straddles in zip(
@@ -66,7 +66,7 @@ def _ending(design: Design) -> float:
         each = sum(12.0 if name == "logsumexp" else 6 for name in output.reduction.operations)
         each += 192 / m  # a column's operands are loaded once for all of a thread's rows
     else:
-        each = 0 if output.uses_tma else 13
+        each = 0 if output.route.uses_tma else 13
     each += 4.8 * sum(dtype.nbytes for dtype in output.stored)
     matrices = sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
     each += (2 if design.take_turns else 9) * matrices

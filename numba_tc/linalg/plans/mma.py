@@ -48,7 +48,7 @@ class Mma:
 
     def _design(self, product: Product, part: Problem) -> mma.Design:
         shape = self.tile[0] // self.warps[0], self.tile[1] // self.warps[1]
-        output = replace(product.output(part, math.prod(self.warps), shape), is_dynamic=True)
+        output = replace(product.output(part, math.prod(self.warps), self.warps[0], shape), is_dynamic=True)
         return mma.Design(
             self._schedule(product),
             output,

@@ -28,7 +28,7 @@ _LARGEST_SIZE = 2**31 - 2**10  # coordinates are int32, and a tile may reach pas
 
 @dataclass(frozen=True)
 class Product:
-    """A problem along rows, with the types and the orders in which tensor cores are to read its factors."""
+    """A problem as it is multiplied, with the types and the orders in which tensor cores are to read its factors."""
 
     problem: Problem
     dtypes: tuple[DType, DType, DType]
@@ -38,9 +38,9 @@ class Product:
     """What a plan has worked out for one candidate and can use for others."""
 
     @classmethod
-    def of(cls, problem: Problem, gpu: Gpu, transposable_bits: tuple[int, ...]) -> Product | None:
+    def of(cls, problem: Problem, gpu: Gpu, transposable_bits: tuple[int, ...], swapped: bool = False) -> Product | None:
         """None if the problem is out of the kernels' reach. Other widths of element need K contiguous."""
-        problem = problem.along_rows()
+        problem = problem.along_rows().transposed() if swapped else problem.along_rows()
         # A reduction's job is a row of tiles, which is cut into parts only while jobs are few.
         most_jobs = (
             problem.batch * ceil_div(problem.m, 16) * (1 if problem.reduction else ceil_div(problem.n, 16))
@@ -63,6 +63,10 @@ class Product:
     def is_paired(self) -> bool:
         """Whether two columns of the product make one of the result."""
         return self.problem.accumulator.kind == "complex"
+
+    @property
+    def is_in_float64(self) -> bool:
+        return self.dtypes[2] is dtypes.float64
 
     @property
     def promotes(self) -> bool:
@@ -131,12 +135,12 @@ class Product:
             with partials.split_along_k(program, self.problem, parts) as part:
                 yield part
 
-    def output(self, part: Problem, warps: int, warp_shape: tuple[int, int]) -> Output:
+    def output(self, part: Problem, warps: int, warps_down: int, warp_shape: tuple[int, int]) -> Output:
         """The simplest one, for warps that each have `warp_shape` of the product."""
         stored = () if part.reduction else tuple(result.dtype for result in part.results)
         shape = warp_shape[0], warp_shape[1] // (1 + self.is_paired)
         return Output(
-            part.epilogue, part.reduction, stored, self.is_paired, warps, shape, is_crowded=self.promotes
+            part.epilogue, part.reduction, stored, self.is_paired, warps, warps_down, shape, is_crowded=self.promotes
         )
 
 
