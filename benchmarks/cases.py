@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 TARGETS = {
     "dense": 1.0,
@@ -69,6 +71,19 @@ class Case:
         layout = "" if self.layout == "NN" else f" {self.layout}"
         remark = ", wide range" * self.wide_range + f", {self.function}" * (self.kind != self.family)
         return f"{self.dtype} {count}{self.m}×{self.n}×{self.k}{layout}{remark}"
+
+    @property
+    def stored_shapes(self) -> list[tuple[int, ...]]:
+        """Of A and B as they are stored, then of what the case fuses in."""
+        batch, shapes = (self.batch,) if self.batch else (), ((self.m, self.k), (self.k, self.n))
+        factors = [
+            batch + (shape[::-1] if order == "T" else shape) for shape, order in zip(shapes, self.layout)
+        ]
+        return factors + {"fused": [(self.n,), (self.m, self.n)], "reduce": [(self.n,)]}.get(self.kind, [])
+
+    def oriented(self, stored: Sequence[Any]) -> list[Any]:
+        """A and B as they are multiplied, and the rest as it is."""
+        return [x.T if order == "T" else x for x, order in zip(stored, self.layout)] + list(stored[2:])
 
     @property
     def floor_seconds(self) -> float:

@@ -9,21 +9,19 @@ from typing import Any
 import torch
 
 import numba_tc as tc
-from benchmarks import data, fusions
+from benchmarks import fusions
 from benchmarks.cases import Case
 from benchmarks.timing import Graph, Timed, turns_for
 
 InputSets = Sequence[list[torch.Tensor]]
 
 
-def with_numba_tc(case: Case) -> Callable[..., Any]:
-    if case.kind == "fused":
-        return lambda a, b, *extras: tc.gemm(a, b, epilogue=(fusions.EPILOGUES[case.function], *extras))
-    if case.kind == "reduce":
-        return lambda a, b, norms: tc.gemm_reduce(a, b, case.function, alpha=-2, c=norms)
-    if case.family == "fp8":
-        return lambda a, b: tc.gemm(a, b, out_dtype=torch.bfloat16)
-    return tc.gemm
+def with_numba_tc(case: Case, config: Any = None) -> Callable[..., Any]:
+    def multiply(*inputs: torch.Tensor) -> Any:
+        args, keywords = fusions.arguments(case, *inputs)
+        return (tc.gemm_reduce if case.kind == "reduce" else tc.gemm)(*args, **keywords, config=config)
+
+    return multiply
 
 
 def with_torch(case: Case) -> Callable[..., Any]:
@@ -54,7 +52,7 @@ class Jax:
         import jax.numpy as jnp
 
         def one(*stored: Any) -> Any:
-            a, b, *extras = data.oriented(case, list(stored))
+            a, b, *extras = case.oriented(stored)
             result_type = {"int8": jnp.int32, "fp8": jnp.bfloat16}.get(case.family)
             precision = "highest" if case.dtype in ("float32", "complex64") else None
             product = jnp.matmul(a, b, precision=precision, preferred_element_type=result_type)
@@ -95,4 +93,4 @@ class Jax:
 def prepared(name: str, case: Case, input_sets: InputSets) -> Timed:
     if name == "jax":
         return Jax(case, input_sets)
-    return Graph(ON_TENSORS[name](case), [data.oriented(case, stored) for stored in input_sets])
+    return Graph(ON_TENSORS[name](case), [case.oriented(stored) for stored in input_sets])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 
 from benchmarks import fusions
@@ -20,31 +18,19 @@ def normal(shape: tuple[int, ...], dtype: str) -> torch.Tensor:
 
 
 def inputs(case: Case) -> list[torch.Tensor]:
-    """A and B as they are stored, then what the case fuses in."""
-    batch = (case.batch,) if case.batch else ()
-    shapes = (case.m, case.k), (case.k, case.n)
-    a, b = (
-        normal(batch + (shape[::-1] if order == "T" else shape), case.dtype)
-        for shape, order in zip(shapes, case.layout)
-    )
+    """As they are stored."""
+    a, b, *extras = (normal(shape, case.dtype) for shape in case.stored_shapes)
     if case.wide_range:
         a *= torch.exp2(60 * torch.rand_like(a) - 30)
         b *= torch.exp2(60 * torch.rand_like(b) - 30)
-    if case.kind == "fused":
-        return [a, b, normal((case.n,), case.dtype), normal((case.m, case.n), case.dtype)]
     if case.kind == "reduce":
-        return [a, b, oriented(case, [a, b])[1].float().square().sum(0).to(b.dtype)]
-    return [a, b]
-
-
-def oriented(case: Case, stored: list[Any]) -> list[Any]:
-    """A and B as they are multiplied, and the rest as it is."""
-    return [x.T if order == "T" else x for x, order in zip(stored, case.layout)] + list(stored[2:])
+        extras = [case.oriented([a, b])[1].float().square().sum(0).to(b.dtype)]
+    return [a, b, *extras]
 
 
 def error(case: Case, stored: list[torch.Tensor], result: torch.Tensor) -> float:
     """The norm of the error over that of the float64 result, on evenly spaced rows or matrices."""
-    a, b, *extras = oriented(case, stored)
+    a, b, *extras = case.oriented(stored)
     rows = torch.linspace(0, len(a) - 1, min(len(a), CHECKED_ROWS), dtype=torch.float64, device="cuda").long()
     wide = torch.complex128 if a.is_complex() else torch.float64
     a, b = a.to(wide)[rows], b.to(wide)

@@ -6,6 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+
+from benchmarks.cases import Case
+
 
 def gate(x: float, bias: float, r: float) -> float:
     x += bias
@@ -24,6 +28,16 @@ def gaussian(x: float, bias: float, r: float) -> float:
 EPILOGUES: dict[str, Callable[[float, float, float], float]] = {
     function.__name__: function for function in (gate, residual, gaussian)
 }
+
+
+def arguments(case: Case, a: Any, b: Any, *extras: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Of `tc.gemm` or, for a reduction, of `tc.gemm_reduce`."""
+    if case.kind == "fused":
+        return (a, b), {"epilogue": (EPILOGUES[case.function], *extras)}
+    if case.kind == "reduce":
+        return (a, b, case.function), {"alpha": -2, "c": extras[0]}
+    return (a, b), {"out_dtype": ml_dtypes.bfloat16} if case.family == "fp8" else {}
+
 
 ON_ARRAYS: dict[str | None, Callable[..., Any]] = {
     None: lambda xp, nn, product: product,

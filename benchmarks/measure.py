@@ -43,7 +43,7 @@ def warm(name: str, cases: Sequence[Case]) -> None:
         _autotune_one_process_at_a_time()
     for case in cases:
         try:
-            contenders.ON_TENSORS[name](case)(*data.oriented(case, data.inputs(case)))
+            contenders.ON_TENSORS[name](case)(*case.oriented(data.inputs(case)))
         except Exception as error:
             print(f"  warming {name} for {case}: {type(error).__name__}", flush=True)
         torch.cuda.empty_cache()

@@ -23,9 +23,9 @@ class Timed(Protocol):
         """What the last sample gave for the last set of inputs."""
 
 
-def turns_for(seconds: float) -> int:
+def turns_for(seconds: float, sample_seconds: float = SAMPLE_SECONDS) -> int:
     """How many times to go through the sets of inputs, if once takes so long."""
-    return max(1, min(100, round(SAMPLE_SECONDS / seconds)))
+    return max(1, min(100, round(sample_seconds / seconds)))
 
 
 def gpu_seconds(work: Callable[[], Any]) -> float:
@@ -41,7 +41,12 @@ def gpu_seconds(work: Callable[[], Any]) -> float:
 class Graph:
     """Calls on PyTorch tensors, captured in a CUDA graph that rotates through the sets of inputs."""
 
-    def __init__(self, function: Callable[..., Any], input_sets: Sequence[Sequence[Any]]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        input_sets: Sequence[Sequence[Any]],
+        sample_seconds: float = SAMPLE_SECONDS,
+    ) -> None:
         self._results: list[Any] = [None] * len(input_sets)
 
         def turn() -> None:
@@ -49,7 +54,7 @@ class Graph:
                 self._results[index] = function(*arguments)
 
         turn()
-        turns = turns_for(gpu_seconds(turn))
+        turns = turns_for(gpu_seconds(turn), sample_seconds)
         self.calls, self._graph = turns * len(input_sets), torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
@@ -72,16 +77,16 @@ class Graph:
         return self._results[-1]
 
 
-def medians(contenders: Mapping[str, Timed]) -> dict[str, float]:
+def medians(contenders: Mapping[Any, Timed], samples: int = SAMPLES) -> dict[Any, float]:
     """Contenders take turns, and the GPU rests after each sample so that its clocks recover."""
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    taken: dict[Any, list[float]] = {name: [] for name in contenders}
     torch.cuda.synchronize()
     time.sleep(0.1)
-    for _ in range(SAMPLES):
+    for _ in range(samples):
         for name, contender in contenders.items():
-            samples[name].append(contender.sample())
-            time.sleep(min(0.01 + 4 * samples[name][-1] * contender.calls, 0.06))
-    return {name: statistics.median(times) for name, times in samples.items()}
+            taken[name].append(contender.sample())
+            time.sleep(min(0.01 + 4 * taken[name][-1] * contender.calls, 0.06))
+    return {name: statistics.median(times) for name, times in taken.items()}
 
 
 def host_seconds(call: Callable[[], Any], calls: int = 200, samples: int = 15) -> float:

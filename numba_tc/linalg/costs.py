@@ -40,5 +40,7 @@ def multiply_adds_per_cycle(problem: Problem, gpu: Gpu) -> float:
     """On the ordinary cores of one multiprocessor."""
     accumulator = problem.accumulator
     is_double = accumulator.name in ("float64", "complex128")
-    lanes = 2 if is_double and not gpu.has_fast_float64 else 64 if is_double or accumulator.is_integer else 128
+    lanes = (
+        2 if is_double and not gpu.has_fast_float64 else 64 if is_double or accumulator.is_integer else 128
+    )
     return lanes / (4 if accumulator.kind == "complex" else 1)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numba_tc import mbarrier, tile, tma, warp
@@ -58,7 +58,7 @@ class Output(Static):
     """Whether registers are short. A lane then holds few columns of an operand, and shuffles share them."""
     strip_bytes: int = 128
     """The length to aim for in a row of a strip."""
-    route: Route = Route()
+    route: Route = field(default_factory=Route)
     prefetched: tuple[int, ...] = ()
     """The matrix operands that TMA copies to shared memory while the product runs."""
     is_dynamic: bool = False

@@ -119,7 +119,10 @@ class Schedule(Static):
             rows=np.int32(rows),
             columns=np.int32(columns),
             steps=np.int32(steps),
-            last_corner=tuple(np.int32((size - 1) // side * side) for size, side in zip((problem.m, problem.b.shape[2]), self.tile)),
+            last_corner=tuple(
+                np.int32((size - 1) // side * side)
+                for size, side in zip((problem.m, problem.b.shape[2]), self.tile)
+            ),
             share=np.int32(share),
             batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
             gate=problem.gate,

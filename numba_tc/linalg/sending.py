@@ -47,7 +47,7 @@ class Route:
     deferred: int = 0
     """How many of a tile's last strips wait in registers."""
     cuts: int = 1
-    """Threads store a strip in this many runs of rows. A burst of stores would hold up the loads behind it."""
+    """Threads store a strip in this many runs of rows. A burst would hold up the loads behind it."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Sender(Struct):
         return sender.replaced(queue=(tuple(waiting), cast(at_once * self.route.cuts, int32)))
 
     def trickle(self, step: Scalar, steps: Scalar, lag: Scalar) -> Sender:
-        """Send the next cut if it is due. They are spread evenly over the steps; a `lag` of 1 is half a gap."""
+        """Send the next cut if it is due. They are spread over the steps; a `lag` of 1 is half a gap."""
         if not self.route.deferred:
             return self
         gaps, left = self.route.deferred * self.route.cuts + 1, self._cuts_left(self.queue)

@@ -72,7 +72,7 @@ def _pairs(a: Any, b: Any, acc: RegisterTile) -> list[Pair]:
             )
         if dtypes.float32 in (left.dtype, right.dtype) and acc.dtype is not dtypes.float64:
             raise UsageError(
-                "multiplies float32 only into float64; or make the tiles of tc.tfloat32, which copies round to"
+                "multiplies float32 only into float64; or make tiles of tc.tfloat32, which copies round to"
             )
     return list(zip(lefts, rights))
 

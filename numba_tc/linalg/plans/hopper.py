@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -102,7 +102,7 @@ class Hopper:
         return self._deferring(product, wide if stages(wide) >= least else output)
 
     def _deferring(self, product: Product, output: Output) -> Output:
-        """Registers that the product leaves free hold strips. Consumers that take turns have no need of it."""
+        """Registers that the product leaves free hold strips. Turns hide the stores anyway."""
         route, (_, width) = output.route, output.strip
         is_busy = self.roles != "share" or product.promotes or product.is_in_float64
         if is_busy or (width % 32 and not route.uses_tma):
@@ -150,9 +150,15 @@ class Hopper:
         return self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
 
     def _fits_in_registers(self, product: Product) -> bool:
-        registers, problem, epilogue = self._accumulator_registers(product), product.problem, product.problem.epilogue
+        registers, problem, epilogue = (
+            self._accumulator_registers(product),
+            product.problem,
+            product.problem.epilogue,
+        )
         if product.promotes:  # a partial sum takes as many again, or half if that is whole panels wide
-            return registers <= (64 if self.consumers == 3 else 128) and (self.tile[1] <= 192 or self.tile[1] == 256)
+            return registers <= (64 if self.consumers == 3 else 128) and (
+                self.tile[1] <= 192 or self.tile[1] == 256
+            )
         has_arrays = any(operand.kind.is_array for operand in epilogue.operands)
         is_plain = not (has_arrays or epilogue.function or problem.reduction or product.is_in_float64)
         return registers <= _MOST_ACCUMULATOR_REGISTERS[self.consumers][is_plain]
@@ -180,13 +186,17 @@ class Hopper:
         return self._fits_in_registers(product)
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
+        return self.estimator(problem, gpu)(hopper_costs.FITTED)
+
+    def estimator(self, problem: Problem, gpu: Gpu) -> Callable[[hopper_costs.Constants], float]:
+        """The cost as a function of the model's constants."""
         product = _product(problem, gpu, self.swapped)
         assert product
         design = replace(
             self._planned(product), schedule=self._schedule(product), loaded_rows=self._loaded_rows(product)
         )
-        multiplying = hopper_costs.seconds(design, product, self.parts)
-        return product.packing_seconds + multiplying + product.completion_cost(self.parts)
+        passes = product.packing_seconds + product.completion_cost(self.parts)
+        return lambda constants: passes + hopper_costs.seconds(design, product, self.parts, constants)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         product = _product(problem, gpu, self.swapped)
@@ -212,7 +222,9 @@ class Hopper:
 def _destination(program: Program, part: Problem, output: Output, rows: int) -> Destination:
     """With tensor maps for what TMA stores and prefetches, in tiles of that many rows."""
     route = output.route
-    results = [_map(program, item, output.strip, route.order) if route.uses_tma else item for item in part.results]
+    results = [
+        _map(program, item, output.strip, route.order) if route.uses_tma else item for item in part.results
+    ]
     maps, width = [], output.warp_shape[1]
     for index in output.prefetched:
         matrices = without_repeats(_matrix_operands(part)[index])
@@ -254,7 +266,9 @@ def _product(problem: Problem, gpu: Gpu, swapped: bool) -> Product | None:
     if not gpu.target.has(wgmma.TARGETS) or (swapped and not _can_swap(problem)):
         return None
     # The tensor cores have no float32, but float64 holds each product, and is as fast as the ordinary cores.
-    widens = problem.a_dtype is dtypes.float32 and problem.precision in ("full", "fast") and gpu.has_fast_float64
+    widens = (
+        problem.a_dtype is dtypes.float32 and problem.precision in ("full", "fast") and gpu.has_fast_float64
+    )
     product = Product.of(problem, gpu, (32,) if widens else (16, 64), swapped)
     if product is None:
         return None
@@ -266,7 +280,11 @@ def _product(problem: Problem, gpu: Gpu, swapped: bool) -> Product | None:
 
 def _can_swap(problem: Problem) -> bool:
     """Only TMA moves the columns of a tile at full speed."""
-    if problem.reduction or problem.splitting or any(each.kind is Kind.MATRIX for each in problem.epilogue.operands):
+    if (
+        problem.reduction
+        or problem.splitting
+        or any(each.kind is Kind.MATRIX for each in problem.epilogue.operands)
+    ):
         return False
     return all(_can_store(result, "row") for result in problem.along_rows().results)
 

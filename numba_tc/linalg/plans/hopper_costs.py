@@ -1,30 +1,70 @@
-"""How long the Hopper kernel takes, in cycles of one multiprocessor.
-
-The constants are fitted to some 770 timings of 130 problems on an H100. Its median error is 4%.
-"""
+"""How long the Hopper kernel takes, in cycles of one multiprocessor."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes, wgmma
 from numba_tc.linalg import costs
 from numba_tc.linalg.epilogue import Kind
-from numba_tc.linalg.kernels.hopper import Design
+from numba_tc.linalg.kernels.hopper import WARPGROUP, Design
 from numba_tc.linalg.plans.tensor_cores import Product
 from numba_tc.tile.shared_tiles import panel_width
 
-_START = 3000
-_LATENCY_OF_L2, _LATENCY_OF_MEMORY = 650, 2000
-_PADDING_LINE = 8
-_RECEIVED_LINE = 1.7
-_REQUESTED_LINE_OF_A, _REQUESTED_LINE_OF_B = 0.68, 0.42
-_STRADDLING_LINE, _SHORT_LINE = 1.33, 1.0
-_PAUSES, _PAUSES_WHEN_PROMOTING = {1: 1.04, 2: 1, 3: 1}, {1: 1.5, 2: 1.1, 3: 1.07}
-_SHARE_OF_LOADING_THAT_IS_CONTENTION = 0.62
-_SLOWER_CLOCK_UNDER_LOAD = 0.035
-_SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT = 0.6
+_LINE_BYTES = 128
+"""Of L2 and of TMA, and what shared memory gives in a cycle."""
+
+
+@dataclass(frozen=True)
+class Constants:
+    """`python -m benchmarks.calibration` fits them to timings. These are an H100's."""
+
+    start: float = 3000
+    # Factors on a step's time in the tensor cores. Other consumers fill the pauses in which one waits.
+    lone_consumer: float = 1.04
+    lone_consumer_promoting: float = 1.5
+    promoting: float = 1.09
+    reading_shared_memory: float = 1.15
+    # float64, for each 128 of K
+    float64_element: float = 0.78
+    float64_step: float = 900
+    float64_column: float = 2
+    widening_element: float = 0.2
+    # TMA's loads, for each line
+    received_line: float = 1.7
+    requested_line_of_a: float = 0.68
+    requested_line_of_b: float = 0.42
+    straddling_line: float = 1.33
+    misplaced_line: float = 3
+    short_line: float = 1.0
+    padding_line: float = 8
+    latency_of_l2: float = 650
+    latency_of_memory: float = 2000
+    # The epilogue, for each of a thread's elements
+    stored_byte: float = 4.8
+    store_by_threads: float = 10
+    partial_sectors: float = 3
+    short_store: float = 0.5
+    matrix_operand: float = 9
+    matrix_operand_in_turns: float = 2
+    function: float = 17
+    function_short_of_registers: float = 29
+    reduction: float = 6
+    logsumexp: float = 12
+    reduced_column: float = 192
+    tile: float = 100
+    # Shares
+    of_loading_that_is_contention: float = 0.62
+    of_the_clock_lost_under_load: float = 0.035
+    of_an_epilogue_that_slows_the_product: float = 0.6
+    of_deferred_stores_that_slow_the_product: float = 0.25
+    of_traffic_beyond_the_least: float = 0.05
+    of_traffic_lost_to_idle_multiprocessors: float = 0.12
+
+
+FITTED = Constants()
 
 
 def _overlapped(*durations: float) -> float:
@@ -32,76 +72,106 @@ def _overlapped(*durations: float) -> float:
     return sum(duration**8 for duration in durations) ** (1 / 8)
 
 
-def _multiplying(design: Design) -> float:
+def _multiplying(design: Design, fitted: Constants) -> float:
     """One step on the tensor cores."""
     m, n, k = design.schedule.tile
     if design.dtypes[2] is dtypes.float64:
-        return (0.78 * m * n + 900 + 2 * n) * k / 128
+        each = fitted.float64_element + fitted.widening_element * (design.dtypes[0] is dtypes.float32)
+        return (each * m * n + fitted.float64_step + fitted.float64_column * n) * k / 128
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
-    # The other consumers fill the pauses in which one waits, or adds up its partial sums.
-    pauses = (_PAUSES_WHEN_PROMOTING if design.promote else _PAUSES)[design.consumers]
-    reading = 1.15 * (wgmma.M + n) * wgmma.K_BYTES / 128  # of shared memory, which limits narrow tiles
+    if design.consumers == 1:
+        pauses = fitted.lone_consumer_promoting if design.promote else fitted.lone_consumer
+    else:
+        pauses = fitted.promoting if design.promote else 1
+    reading = fitted.reading_shared_memory * (wgmma.M + n) * wgmma.K_BYTES / _LINE_BYTES
     return products * max(n / 2, reading) * pauses
 
 
-def _loading(product: Product, design: Design) -> float:
-    """One step's copies. TMA goes by lines of up to 128 bytes, however short or badly placed they are."""
-    k, (down, across) = design.schedule.tile[2], design.schedule.cluster
+def _loading(product: Product, design: Design, fitted: Constants) -> float:
+    """One step's copies. TMA goes by lines, however short or badly placed they are."""
+    (_, multiplied, k), (down, across) = design.schedule.tile, design.schedule.cluster
     m, n, size = design.loaded_rows, design.loaded_columns, product.dtypes[0].nbytes
-    sides = (m, across, _REQUESTED_LINE_OF_A), (n, down, _REQUESTED_LINE_OF_B)
-    cycles = _RECEIVED_LINE * (m + n) * k * size / 128
+    line_of_b = fitted.requested_line_of_b + fitted.misplaced_line * (multiplied < n)
+    sides = (m, across, fitted.requested_line_of_a), (n, down, line_of_b)
+    cycles = fitted.received_line * (m + n) * k * size / _LINE_BYTES
     for (side, sharers, line), has_k_contiguous, straddles in zip(
         sides, product.have_k_contiguous, product.straddle_lines
     ):
         width = panel_width((k if has_k_contiguous else side) * size)
-        line += _STRADDLING_LINE * straddles + _SHORT_LINE * (width < 128)
+        line += fitted.straddling_line * straddles + fitted.short_line * (width < _LINE_BYTES)
         cycles += line * side * k * size / width / sharers
     return cycles
 
 
-def _ending(design: Design) -> float:
-    """One tile's epilogue, from what a lane spends on an element."""
-    (m, n, _), output = design.schedule.tile, design.output
+def _computing(design: Design, fitted: Constants) -> float:
+    """What a thread spends on an element before it stores it."""
+    output, each = design.output, 0.0
     if output.reduction:
-        each = sum(12.0 if name == "logsumexp" else 6 for name in output.reduction.operations)
-        each += 192 / m  # a column's operands are loaded once for all of a thread's rows
-    else:
-        each = 0 if output.route.uses_tma else 13
-    each += 4.8 * sum(dtype.nbytes for dtype in output.stored)
+        names = output.reduction.operations
+        each += sum(fitted.logsumexp if name == "logsumexp" else fitted.reduction for name in names)
+        each += fitted.reduced_column / design.schedule.tile[0]  # loaded once for all of a thread's rows
     matrices = sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
-    each += (2 if design.take_turns else 9) * matrices
+    each += (fitted.matrix_operand_in_turns if design.take_turns else fitted.matrix_operand) * matrices
     if output.epilogue.function:
-        is_short_of_registers = output.warp_shape[0] * output.warp_shape[1] > 96 * 32
-        each += 29 if is_short_of_registers else 17
-    return 100 + m * n / 128 * each
+        is_short_of_registers = math.prod(output.warp_shape) > 96 * 32
+        each += fitted.function_short_of_registers if is_short_of_registers else fitted.function
+    return each
 
 
-def seconds(design: Design, product: Product, parts: int) -> float:
-    problem, gpu, schedule = product.problem, product.gpu, design.schedule
-    (jobs, tiles, steps), blocks = schedule.division(problem, parts), math.prod(schedule.cluster)
-    waves = ceil_div(jobs, gpu.clusters(blocks))
-    busy = jobs * blocks / (waves * gpu.multiprocessors)
+def _storing(design: Design, fitted: Constants) -> tuple[float, float]:
+    """What a thread spends on storing an element, and the share of that which the next product hides."""
+    output, route = design.output, design.output.route
+    if not output.stored:
+        return 0, 0
+    nbytes = sum(dtype.nbytes for dtype in output.stored)
+    shortness = max(_LINE_BYTES / (output.strip[route.order == "row"] * nbytes), 0.5)
+    if route.uses_tma:
+        each = fitted.stored_byte * nbytes + fitted.short_store * shortness
+    else:
+        each = fitted.stored_byte * nbytes + fitted.store_by_threads + fitted.partial_sectors * shortness
+    later = (route.deferred + route.buffers * route.uses_tma) / output.strips
+    return each, later * (1 - fitted.of_deferred_stores_that_slow_the_product)
 
-    multiplying = _multiplying(design)
-    loading = _loading(product, design) * (1 - _SHARE_OF_LOADING_THAT_IS_CONTENTION * (1 - busy))
-    latency = _LATENCY_OF_MEMORY if min(problem.m, problem.n) <= 256 else _LATENCY_OF_L2
+
+def _loop(design: Design, product: Product, steps: int, waves: int, busy: float, fitted: Constants) -> float:
+    """One tile's product."""
+    problem, schedule = product.problem, design.schedule
+    multiplying = _multiplying(design, fitted)
+    loading = _loading(product, design, fitted) * (1 - fitted.of_loading_that_is_contention * (1 - busy))
+    latency = fitted.latency_of_memory if min(problem.m, problem.n) <= 256 else fitted.latency_of_l2
     # TMA is slow on lines outside a factor. They count where the tile that has them sets the pace.
     sides = zip(
         (problem.m, problem.b.shape[2]), (design.loaded_rows, schedule.tile[1]), product.have_k_contiguous
     )
-    padding = _PADDING_LINE * sum(
+    padding = fitted.padding_line * sum(
         -size % side for size, side, is_line in sides if is_line and (waves == 1 or size < side)
     )
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
-    loop = steps * (step + _SLOWER_CLOCK_UNDER_LOAD * busy * (multiplying + 2 * loading))
+    step += fitted.of_the_clock_lost_under_load * busy * (multiplying + 2 * loading)
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
-    loop += 2 * _PADDING_LINE * rows_past_k
-    ending = _ending(design)
+    return steps * step + 2 * fitted.padding_line * rows_past_k
+
+
+def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> float:
+    gpu, schedule = product.gpu, design.schedule
+    (jobs, tiles, steps), blocks = schedule.division(product.problem, parts), math.prod(schedule.cluster)
+    waves = ceil_div(jobs, gpu.clusters(blocks))
+    busy = jobs * blocks / (waves * gpu.multiprocessors)
+
+    loop, (storing, hidden_share) = (
+        _loop(design, product, steps, waves, busy, fitted),
+        _storing(design, fitted),
+    )
+    elements = math.prod(schedule.tile[:2]) / WARPGROUP
+    ending = fitted.tile + elements * (_computing(design, fitted) + storing)
     if design.take_turns:
-        slowed = loop + _SHARE_OF_AN_EPILOGUE_THAT_SLOWS_THE_PRODUCT * ending
+        slowed = loop + fitted.of_an_epilogue_that_slows_the_product * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
-        cycles = waves * tiles * (loop + ending)
-    working = (cycles + 2 * loading) / costs.CYCLES_PER_SECOND
-    traffic = (1.05 + 0.12 * (1 - busy)) * product.traffic_seconds  # idle multiprocessors fetch nothing
-    return _START / costs.CYCLES_PER_SECOND + _overlapped(working, traffic)
+        hidden = elements * storing * hidden_share
+        cycles = waves * tiles * _overlapped(loop + ending - hidden, ending) + hidden
+    working = (cycles + 2 * _loading(product, design, fitted)) / costs.CYCLES_PER_SECOND
+    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
+    return fitted.start / costs.CYCLES_PER_SECOND + _overlapped(
+        working, (1 + excess) * product.traffic_seconds
+    )

@@ -28,7 +28,7 @@ _LARGEST_SIZE = 2**31 - 2**10  # coordinates are int32, and a tile may reach pas
 
 @dataclass(frozen=True)
 class Product:
-    """A problem as it is multiplied, with the types and the orders in which tensor cores are to read its factors."""
+    """A problem as it is multiplied, with the types and orders in which tensor cores read its factors."""
 
     problem: Problem
     dtypes: tuple[DType, DType, DType]
@@ -38,7 +38,9 @@ class Product:
     """What a plan has worked out for one candidate and can use for others."""
 
     @classmethod
-    def of(cls, problem: Problem, gpu: Gpu, transposable_bits: tuple[int, ...], swapped: bool = False) -> Product | None:
+    def of(
+        cls, problem: Problem, gpu: Gpu, transposable_bits: tuple[int, ...], swapped: bool = False
+    ) -> Product | None:
         """None if the problem is out of the kernels' reach. Other widths of element need K contiguous."""
         problem = problem.along_rows().transposed() if swapped else problem.along_rows()
         # A reduction's job is a row of tiles, which is cut into parts only while jobs are few.
@@ -140,7 +142,14 @@ class Product:
         stored = () if part.reduction else tuple(result.dtype for result in part.results)
         shape = warp_shape[0], warp_shape[1] // (1 + self.is_paired)
         return Output(
-            part.epilogue, part.reduction, stored, self.is_paired, warps, warps_down, shape, is_crowded=self.promotes
+            part.epilogue,
+            part.reduction,
+            stored,
+            self.is_paired,
+            warps,
+            warps_down,
+            shape,
+            is_crowded=self.promotes,
         )
 
 
