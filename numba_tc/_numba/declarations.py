@@ -31,6 +31,11 @@ class KernelLibrary(CUDACodeLibrary):
     """Annotates its kernel at the last moment, when device functions and launch bounds are all in."""
 
     @property
+    def modules(self) -> list[Any]:
+        """Numba lists a device function once for each caller, which defines its shared arrays twice."""
+        return list(dict.fromkeys(super().modules))
+
+    @property
     def llvm_strs(self) -> Any:
         if self._llvm_strs is None and self._entry_name is not None:
             self._annotate()
