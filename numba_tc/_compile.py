@@ -20,5 +20,6 @@ def compile(kernel: Any, *args: Any, target: str = "sm_90a") -> Compiled:
 
     options = dict(getattr(kernel, "options", None) or getattr(kernel, "targetoptions", {}))
     options.setdefault("cluster", getattr(kernel, "cluster", None))
+    options["moves_shared"] = getattr(kernel, "moves_shared", False)
     argument_types = [argument if isinstance(argument, types.Type) else typeof(argument) for argument in args]
     return compile_kernel(getattr(kernel, "py_func", kernel), argument_types, targets.of(target), **options)

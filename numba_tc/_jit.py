@@ -40,7 +40,8 @@ def jit(function: Any = None, /, *, device: bool = False, cluster: Any = None, *
     """Make a kernel, as `cuda.jit` does. Launch it with `kernel[grid, block, stream, shared_bytes](*args)`.
 
     A launch takes arrays of any library and dtype, runs on their device and their library's current stream,
-    and may have as much dynamic shared memory as the GPU allows.
+    and may have as much shared memory as the GPU allows. `shared_bytes` is the size of
+    `cuda.shared.array(0, ...)` alone: room for tiles and other shared arrays is added to it.
 
     Args:
         function: The kernel's Python function, or a signature or a list of them.
@@ -65,6 +66,9 @@ def jit(function: Any = None, /, *, device: bool = False, cluster: Any = None, *
 
 class Kernel:
     """What `tc.jit` returns. It compiles at its first launch with each kind of arguments."""
+
+    moves_shared = True
+    """Tells `tc.compile` and the simulator that shared arrays may pass the static limit."""
 
     def __init__(
         self, function: Any, cluster: Any, options: dict[str, Any], signatures: list[Any] | None = None
@@ -162,7 +166,13 @@ class Kernel:
 
         numba_types = [numba_type(argument) for argument in types]
         return compile_kernel(
-            self.py_func, numba_types, target, cluster=self.cluster, fresh=fresh, **self.options
+            self.py_func,
+            numba_types,
+            target,
+            cluster=self.cluster,
+            fresh=fresh,
+            moves_shared=True,
+            **self.options,
         )
 
     def binary(self, types: tuple[ArgumentType, ...], target: Target) -> Binary:
@@ -174,10 +184,10 @@ class Kernel:
         # A device function that Numba compiled earlier may hold other values than those in the key.
         compiled = self.compile_for(types, target, fresh=key is not None)
         exceptions = dict(compiled.exceptions) if self.options.get("debug") else None
-        facts = {"name": compiled.name, "threads": compiled.threads, "cooperative": compiled.cooperative}
+        facts = {name: getattr(compiled, name) for name in ("name", "threads", "cooperative", "moved_bytes")}
         if key is not None and all(map(_fits_json, (exceptions or {}).values())):
             cache.store(key, facts | {"exceptions": _exceptions_to_json(exceptions)}, compiled.cubin)
-        return Binary(compiled.cubin, compiled.name, compiled.threads, compiled.cooperative, exceptions)
+        return Binary(compiled.cubin, exceptions=exceptions, **facts)
 
     def _cache_key(self, types: tuple[ArgumentType, ...], target: Target) -> str | None:
         if not self.options.get("cache") or self.options.get("link") or self.options.get("extensions"):

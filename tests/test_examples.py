@@ -6,7 +6,6 @@ from pathlib import Path
 import harness
 import numpy as np
 import pytest
-from cuda import bindings
 
 import numba_tc as tc
 from scripts import fragment_pictures
@@ -83,9 +82,6 @@ OLDEST = {"01": "sm_75", "02": "sm_75", "03": "sm_80", "04": "sm_80", "08": "sm_
     + [(name, OLDEST[name[:2]]) for name in EXAMPLES if name[:2] in OLDEST],
 )
 def test_example_compiles_with_no_spill_warning_or_float64(name, target, monkeypatch):
-    if bindings.__version__.startswith("12.") and name[:2] not in OLDEST:
-        pytest.skip("CUDA 12 allows 48 KB of static shared memory")
-
     class Compiler:
         def __init__(self, kernel):
             self.kernel = kernel

@@ -16,7 +16,9 @@ class Compiled:
     registers: int
     """For each thread."""
     shared_bytes: int
-    """Static shared memory for each block."""
+    """The shared arrays and tiles of each block, without the dynamic memory that a launch asks for."""
+    moved_bytes: int = field(repr=False)
+    """How much of that `tc.jit` has put in dynamic shared memory, because it could not be static."""
     local_bytes: int
     """Spills and arrays that did not fit in registers. A fast kernel has none."""
     warnings: tuple[str, ...]

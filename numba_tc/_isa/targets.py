@@ -45,7 +45,7 @@ class Target:
 
     @property
     def static_shared_bytes(self) -> int:
-        """How much of it may be declared in the kernel; the rest has to be dynamic."""
+        """How much of it may be static. CUDA 12 allows only 48 KB on every target."""
         return self.shared_bytes if self.number >= 90 else 48 * 1024
 
     def has(self, targets: frozenset[str]) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cuda.bindings.nvjitlink import nvJitLinkError
 from cuda.core import Linker, LinkerOptions
 from numba.cuda import compiler, dispatcher, types
+from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadrv import driver, nvvm
 
@@ -17,19 +18,35 @@ from numba_tc._isa.compiled import Compiled
 from numba_tc._isa.targets import Target
 from numba_tc._numba import declarations
 from numba_tc._numba.retargeting import compiling_for
+from numba_tc._numba.shared_memory import DynamicLayout, StaticLimitError, explaining_the_limit
 
 
-def _linked(linker: Any, name: str) -> bytes:
-    try:
-        return bytes(linker.link("cubin").code)
-    except nvJitLinkError as error:
-        sizes = re.search(r"too much shared data \((\w+) bytes, (\w+) max", str(error))
-        if sizes is None:
-            raise
-    raise TypingError(
-        f"{name} needs {int(sizes[1], 16)} bytes of static shared memory, and may have {int(sizes[2], 16)}. "
-        "More than 48 KB takes sm_90a or later and CUDA 13; otherwise use dynamic shared memory under tc.jit"
-    )
+def _link(library: Any, capability: tuple[Any, ...], options: LinkerOptions) -> tuple[bytes, str]:
+    """The cubin, and the linker's log."""
+    with global_compiler_lock:
+        inputs = driver._Linker(cc=capability, lto=bool(options.link_time_optimization))
+        library._link_all(inputs, capability)
+    linker = Linker(*inputs._object_codes, options=options)
+    with explaining_the_limit(library.label):
+        return bytes(linker.link("cubin").code), linker.get_info_log() + linker.get_error_log()
+
+
+def _link_moving_shared(
+    library: Any, capability: tuple[Any, ...], options: LinkerOptions, target: Target
+) -> tuple[bytes, str, int]:
+    """As `_link`, and then the bytes that moved to dynamic shared memory. None do if all can be static."""
+    layout = DynamicLayout(library.modules)
+    # Past the target's total the linker is asked too, since it drops the arrays that nothing uses.
+    if not target.static_shared_bytes < layout.nbytes <= target.shared_bytes:
+        with contextlib.suppress(StaticLimitError):
+            return *_link(library, capability, options), 0
+    if layout.nbytes > target.shared_bytes:
+        raise TypingError(
+            f"{library.label} needs {layout.nbytes} bytes of shared memory, and {target} has "
+            f"{target.shared_bytes}; take smaller tiles or fewer stages"
+        )
+    library.replace_ir(layout.rewritten(library.llvm_strs))
+    return *_link(library, capability, options), layout.nbytes
 
 
 def compile_kernel(
@@ -47,9 +64,13 @@ def compile_kernel(
     lto: bool | None = None,
     link: Sequence[Any] | None = None,
     fresh: bool = False,
+    moves_shared: bool = False,
     **launch_options: Any,
 ) -> Compiled:
-    """Build a cubin as `cuda.jit` would with the same options. `fresh` compiles device functions anew."""
+    """Build a cubin as `cuda.jit` would with the same options.
+
+    `fresh` compiles device functions anew. `moves_shared` is for a launcher that adds `moved_bytes`.
+    """
     # Without LTO the linker takes PTX as relocatable code, and ptxas then drops setmaxnreg.
     lto = not debug if lto is None else lto
     optimise = not debug if opt is None else opt
@@ -77,10 +98,8 @@ def compile_kernel(
         if any(helper in text for helper in dispatcher.reshape_funcs for text in library.llvm_strs):
             library._linking_files.add(str(Path(dispatcher.__file__).with_name("reshape_funcs.cu")))
         library.needs_cudadevrt = library.use_cooperative
-        capability = (*target.capability, "a" if target.name.endswith("a") else "")
-        inputs = driver._Linker(cc=capability, lto=lto)
-        library._link_all(inputs, capability)
 
+    capability = (*target.capability, "a" if target.name.endswith("a") else "")
     options = LinkerOptions(
         arch=target.name,
         link_time_optimization=lto or None,
@@ -90,8 +109,10 @@ def compile_kernel(
         ptxas_options=["-v"],
         no_cache=True,
     )
-    linker = Linker(*inputs._object_codes, options=options)
-    cubin, log = _linked(linker, function.__name__), linker.get_info_log() + linker.get_error_log()
+    if moves_shared:
+        cubin, log, moved_bytes = _link_moving_shared(library, capability, options, target)
+    else:
+        (cubin, log), moved_bytes = _link(library, capability, options), 0
 
     def reported(pattern: str) -> int:
         return max(map(int, re.findall(pattern, log)), default=0)
@@ -101,7 +122,8 @@ def compile_kernel(
         name=name,
         cubin=cubin,
         registers=reported(r"[Uu]sed (\d+) registers"),
-        shared_bytes=reported(r"(\d+) bytes smem"),
+        shared_bytes=reported(r"(\d+) bytes smem") + moved_bytes,
+        moved_bytes=moved_bytes,
         local_bytes=max(reported(r"(\d+) bytes stack frame"), reported(r"(\d+) stack,")),
         warnings=tuple(
             line.strip()

@@ -10,6 +10,7 @@ from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.errors import TypingError
 
 from numba_tc._numba import tensor_map
+from numba_tc._numba.shared_memory import explaining_the_limit
 
 _ANNOTATIONS = {"cluster": ("cluster_dim_x", "cluster_dim_y", "cluster_dim_z"), "threads": ("reqntidx",)}
 
@@ -31,6 +32,11 @@ class KernelLibrary(CUDACodeLibrary):
     """Annotates its kernel at the last moment, when device functions and launch bounds are all in."""
 
     @property
+    def label(self) -> str:
+        """The name of the kernel's Python function."""
+        return self.name.rpartition(".")[2]
+
+    @property
     def modules(self) -> list[Any]:
         """Numba lists a device function once for each caller, which defines its shared arrays twice."""
         return list(dict.fromkeys(super().modules))
@@ -40,6 +46,16 @@ class KernelLibrary(CUDACodeLibrary):
         if self._llvm_strs is None and self._entry_name is not None:
             self._annotate()
         return super().llvm_strs
+
+    def replace_ir(self, texts: list[str]) -> None:
+        self._llvm_strs = texts
+        self._ptx_cache.clear()
+        self._ltoir_cache.clear()
+
+    def get_cubin(self, cc: Any = None) -> Any:
+        """Where a plain `@cuda.jit` kernel is linked."""
+        with explaining_the_limit(self.label):
+            return super().get_cubin(cc)
 
     def _annotate(self) -> None:
         module, kernel = self._module, self.get_function(self._entry_name)

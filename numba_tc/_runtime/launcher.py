@@ -29,6 +29,8 @@ class Binary:
     threads: int | None
     """The size of block that the code was written for, if it depends on one."""
     cooperative: bool
+    moved_bytes: int
+    """The start of dynamic shared memory, which holds the kernel's own arrays. Each launch adds it."""
     exceptions: dict[int, Failure] | None
     """By error code, if the kernel reports them."""
 
@@ -49,11 +51,11 @@ class Function:
         with device.setting_up():
             self._module = _load(binary.cubin, device, carveout)
             self.handle = call("cuModuleGetFunction", self._module, binary.name.encode())
-            self._static_bytes = self._attribute("SHARED_SIZE_BYTES")
+            static_bytes = self._attribute("SHARED_SIZE_BYTES")
+            self._own_bytes = static_bytes + binary.moved_bytes
             self._most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
             # The limit is only a permission: occupancy follows what each launch asks for.
-            self._most_dynamic_bytes = device.shared_bytes - self._static_bytes
-            set_attribute(self.handle, "MAX_DYNAMIC_SHARED_SIZE_BYTES", self._most_dynamic_bytes)
+            set_attribute(self.handle, "MAX_DYNAMIC_SHARED_SIZE_BYTES", device.shared_bytes - static_bytes)
             if carveout is not None:
                 set_attribute(self.handle, "PREFERRED_SHARED_MEMORY_CARVEOUT", carveout)
             if device.target.number >= 90:
@@ -76,10 +78,10 @@ class Function:
                 f"{self.label} can have {self._most_threads} threads in a block, given its registers and "
                 f"launch_bounds; got {threads}"
             )
-        if geometry.shared_bytes > self._most_dynamic_bytes:
+        if geometry.shared_bytes > (room := self.device.shared_bytes - self._own_bytes):
             raise ValueError(
-                f"{self.label} can have {self._most_dynamic_bytes} bytes of dynamic shared memory beside its "
-                f"{self._static_bytes} static ones on {self.device.target}, got {geometry.shared_bytes}"
+                f"{self.label} can have {room} bytes of dynamic shared memory beside the {self._own_bytes} "
+                f"of its shared arrays and tiles on {self.device.target}, got {geometry.shared_bytes}"
             )
 
     def _symbol(self, suffix: str) -> int:
@@ -131,7 +133,8 @@ class Launch:
     def configure(self, geometry: Geometry, stream: int) -> None:
         if geometry is not self.geometry:
             self._function.require_fit(geometry)
-        self._config.set(geometry.grid, geometry.block, geometry.shared_bytes, stream)
+        shared_bytes = geometry.shared_bytes + self._function.binary.moved_bytes
+        self._config.set(geometry.grid, geometry.block, shared_bytes, stream)
         self.geometry, self.stream = geometry, stream
 
     def fail(self, status: int) -> None:

@@ -90,7 +90,7 @@ class Launch:
 
         self.memory, self.shared_layout = (
             GlobalMemory(simulation.keep_alignment),
-            SharedLayout(self.target, shared_bytes),
+            SharedLayout(self.target, shared_bytes, getattr(simulation.kernel, "moves_shared", False)),
         )
         self.namespace = Namespace()
         self.function = self.namespace.simulated(simulation.kernel)

@@ -113,8 +113,8 @@ class SharedArray:
 class SharedLayout:
     """Where the shared arrays are, which is the same in every block. A gap after each catches overruns."""
 
-    def __init__(self, target: Target, dynamic_bytes: int) -> None:
-        self._target = target
+    def __init__(self, target: Target, dynamic_bytes: int, moves_shared: bool) -> None:
+        self._target, self._moves_shared = target, moves_shared
         self._static_bytes = 0
         self.dynamic = SharedArray(_DYNAMIC_START, dynamic_bytes, "dynamic shared memory")
         self.arrays = [self.dynamic]
@@ -134,10 +134,15 @@ class SharedLayout:
 
     def _require_fit(self) -> None:
         target, total = self._target, self._static_bytes + self.dynamic.nbytes
-        if self._static_bytes > target.static_shared_bytes or total > target.shared_bytes:
+        if total > target.shared_bytes:
             raise UsageError(
-                f"needs {total} bytes of shared memory, {self._static_bytes} of them static, and "
-                f"{target} has {target.shared_bytes}, of which {target.static_shared_bytes} may be static"
+                f"needs {total} bytes of shared memory, {self.dynamic.nbytes} of them for the launch's "
+                f"shared_bytes, and {target} has {target.shared_bytes}"
+            )
+        if self._static_bytes > target.static_shared_bytes and not self._moves_shared:
+            raise UsageError(
+                f"needs {self._static_bytes} bytes of shared memory, and on {target} "
+                f"{target.static_shared_bytes} may be static; under tc.jit it can have {target.shared_bytes}"
             )
 
     def name_byte(self, offset: int) -> str:

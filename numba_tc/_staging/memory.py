@@ -30,7 +30,7 @@ def to_pointer(address: Value, space: Space) -> Value:
 
 
 def allocate_shared(nbytes: int | None, alignment: int) -> Value:
-    """A pointer to static shared memory for this call in the source or, for None, to the dynamic."""
+    """A pointer to shared memory for this call in the source or, for None, to what the launch asks for."""
     return Value(dtypes.pointer, active().allocate_shared(nbytes, alignment))
 
 

@@ -12,6 +12,7 @@ from runtime_kernels import accumulate, numbers, planned, run, scaled_transpose
 
 import numba_tc as tc
 from numba_tc._call import Call, gpu_for
+from numba_tc._isa.targets import Target
 from numba_tc._runtime import streams
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.program import Program
@@ -100,6 +101,24 @@ def test_a_repeated_call_asks_the_driver_for_the_context_and_the_launch_alone():
     driver.log.clear()
     accumulate[1, 32](x, x)
     assert [entry[0] for entry in driver.log] == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
+
+
+def test_a_launch_adds_the_shared_arrays_that_moved(monkeypatch):
+    monkeypatch.setattr(Target, "static_shared_bytes", 48 << 10)
+
+    @tc.jit
+    def large(out):
+        own, dynamic = cuda.shared.array(60_001, np.uint8), cuda.shared.array(0, np.uint8)
+        own[0] = 1
+        out[0] = own[0] + len(dynamic)
+
+    out, moved_bytes = np.zeros(1, np.int32), 60_016  # the dynamic array is aligned
+    room = 227 * 1024 - moved_bytes
+    for asked in (0, 100, room):
+        large[1, 1, 0, asked](out)
+        assert (driver.launches[-1].shared_bytes, out[0]) == (moved_bytes + asked, 1 + asked)
+    with pytest.raises(ValueError, match=f"can have {room} bytes .* beside the {moved_bytes} of its"):
+        large[1, 1, 0, room + 1](out)
 
 
 def test_overlap_is_a_launch_attribute():

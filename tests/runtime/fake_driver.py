@@ -228,7 +228,7 @@ class Driver:
         import numba_tc as tc
 
         name, device, attributes = self.functions[function]
-        kernel, types, sizes = self.kernels[name]
+        kernel, types, sizes, moved_bytes = self.kernels[name]
         launched = Launched(kernel, *self._config(config), device)
         if device != self.device:
             return INVALID_HANDLE
@@ -240,7 +240,9 @@ class Driver:
         assert next(raw, None) is None
         if self.executes:
             with self._simulator:
-                tc.simulate(kernel)[launched.grid, launched.block, 0, launched.shared_bytes](*args)
+                tc.simulate(kernel)[launched.grid, launched.block, 0, launched.shared_bytes - moved_bytes](
+                    *args
+                )
         return None
 
     def _decode(self, kind, raw):
@@ -320,6 +322,7 @@ def install():
             kernel,
             types,
             [int(bits) // 8 * int(count or 1) for bits, count in widths],
+            compiled.moved_bytes,
         )
         return compiled
 

@@ -171,6 +171,17 @@ def test_a_warm_cache_compiles_nothing_and_a_new_value_recompiles(monkeypatch):
     assert factor not in first.cubin and np.float32(7).tobytes() not in first.cubin
 
 
+def test_the_bytes_that_a_launch_adds_are_kept(monkeypatch):
+    def large(x):
+        numbers = cuda.shared.array(16384, np.float32)
+        numbers[x.size] = x[0]
+        x[1] = numbers[1]
+
+    first = tc.jit(large, cache=True).binary(TYPES, AMPERE)
+    monkeypatch.delattr(type(tc.jit(large)), "compile_for")
+    assert tc.jit(large, cache=True).binary(TYPES, AMPERE) == first and first.moved_bytes == 65536
+
+
 def test_options_are_in_the_key(folder):
     binary()
     binary(fastmath=True)

@@ -7,11 +7,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numba import cuda
+from numba.cuda.core.errors import TypingError
 from numpy.testing import assert_array_equal
 from runtime_kernels import AS_USERS_HOLD_THEM, accumulate, numbers, planned, run, scale, scaled_transpose
 
 import numba_tc as tc
-from numba_tc import cluster, mbarrier, tma
+from numba_tc import cluster, mbarrier, tile, tma
 from numba_tc._call import Call, gpu_for
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.program import Program
@@ -174,6 +175,17 @@ def test_dynamic_shared_memory_beside_static():
     assert out[0] == 7
     with pytest.raises(ValueError, match="bytes of dynamic shared memory"):
         both[1, 1, 0, 1 << 20](out)
+
+
+def test_plain_cuda_jit_says_that_its_shared_memory_is_limited():
+    @cuda.jit
+    def large(y):
+        first, second = tile.shared((128, 128), np.float32), cuda.shared.array(1 << 18, np.uint8)
+        second[y.size] = 1
+        y[0] = first[0, 0] + second[0]
+
+    with pytest.raises(TypingError, match=r"large needs 327680 bytes of static shared memory, .* tc\.jit"):
+        large[1, 1](cuda.device_array(1, np.float32))
 
 
 def test_clusters(hopper):
