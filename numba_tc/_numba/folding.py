@@ -5,9 +5,12 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+from numba.cuda import types
 from numba.cuda.core import ir, ir_utils
 from numba.cuda.core.analysis import compute_cfg_from_blocks
 
+from numba_tc._isa.dtypes import DType
 from numba_tc._numba.constants import UNKNOWN, Constants, is_expression
 from numba_tc._numba.numba_types import has_type, staged_type
 from numba_tc._staging.operation import Method
@@ -57,8 +60,13 @@ def _is_folded(assignment: Any, constants: Constants, called: set[str]) -> bool:
 
 def _is_literal(value: Any) -> bool:
     if type(value) is tuple:
-        return all(_is_literal(item) or isinstance(item, Static) for item in value)
+        return all(_is_literal(item) or isinstance(item, Static) or _is_dtype(item) for item in value)
     return value is None or type(value) in (bool, int, float, complex, str)
+
+
+def _is_dtype(value: Any) -> bool:
+    is_scalar_class = isinstance(value, type) and issubclass(value, np.generic)
+    return is_scalar_class or isinstance(value, DType | np.dtype | types.Number)
 
 
 def _is_numbas(owner: Any) -> bool:

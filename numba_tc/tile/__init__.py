@@ -16,7 +16,7 @@ from numba_tc.tile.copies import copy, copy_async, store_async
 from numba_tc.tile.products import matmul, matmul_async, wait, wait_prior
 from numba_tc.tile.register_tiles import RegisterTile, full, indices, zeros
 from numba_tc.tile.rings import Ring, ring
-from numba_tc.tile.shared_tiles import SharedTile, shared
+from numba_tc.tile.shared_tiles import SharedTile, overlay, shared
 from numba_tc.tile.teams import Team, sync, team
 from numba_tc.tile.transfers import load, read, store, write
 from numba_tc.tile.warp_products import mma_sync
@@ -35,6 +35,7 @@ __all__ = [
     "matmul",
     "matmul_async",
     "mma_sync",
+    "overlay",
     "read",
     "ring",
     "shared",

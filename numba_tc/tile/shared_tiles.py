@@ -254,6 +254,51 @@ def as_shared_tile(item: Any, name: str) -> SharedTile:
     return item
 
 
+def _unplaced(shape: Any, dtype: Any, stages: int | None = None, order: str = "row") -> SharedTile:
+    """The tile that `shared` makes, at address 0."""
+    shape, dtype = as_shape(shape), dtypes.of(dtype)
+    if order not in ("row", "col") or not 8 <= dtype.bits <= 128:
+        raise UsageError(
+            f'needs the order "row" or "col" and elements of whole bytes, got {order!r} and {dtype}'
+        )
+    inner_axis = int(order == "row")
+    multiples = (8, PIECE_BYTES // dtype.nbytes)[:: 1 if inner_axis else -1]
+    nearest = round_up(shape[0], multiples[0]), round_up(shape[1], multiples[1])
+    if shape != nearest:
+        raise UsageError(
+            f"needs a shape in multiples of {multiples} for {dtype}, got {shape}; {nearest} suits"
+        )
+    if stages is not None and constant(stages, "stages") < 1:
+        raise UsageError(f"needs at least one stage, got {stages}")
+    width = panel_width(shape[inner_axis] * dtype.nbytes)
+    start = cast(0, memory.address_dtype("shared"))
+    return SharedTile(start, shape, dtype, inner_axis, width, shape[1 - inner_axis] * width, stages)
+
+
+def _placed(*groups: Sequence[SharedTile]) -> tuple[tuple[SharedTile, ...], ...]:
+    """In one new piece of memory, at whose start every group begins."""
+    offsets: list[list[int]] = []
+    nbytes, alignment, target = 0, 1, active().target
+    for group in groups:
+        offsets.append([])
+        end = 0
+        for tile in group:
+            period = 8 * tile.width  # of the swizzle
+            offsets[-1].append(round_up(end, period))
+            end = offsets[-1][-1] + (tile.stages or 1) * tile.nbytes
+            nbytes, alignment = max(nbytes, end), max(alignment, period)
+    if nbytes > target.shared_bytes:
+        raise UsageError(
+            f"needs {nbytes} bytes, and {target} has {target.shared_bytes}; "
+            "take a smaller tile or fewer stages"
+        )
+    start = memory.to_address(memory.allocate_shared(nbytes, alignment), "shared")
+    return tuple(
+        tuple(tile.replaced(start=start + offset if offset else start) for tile, offset in zip(*pair))
+        for pair in zip(groups, offsets)
+    )
+
+
 @operation
 def shared(
     shape: tuple[int, int],
@@ -302,3 +347,23 @@ def shared(
             raise UsageError(f"needs a multiple of 1024 for dynamic_offset_bytes, got {dynamic_offset_bytes}")
         start = memory.to_address(memory.allocate_shared(None, 1024), "shared") + dynamic_offset_bytes
     return SharedTile(start, shape, dtype, inner_axis, width, shape[1 - inner_axis] * width, stages)
+
+
+@operation
+def overlay(*groups: tuple[tuple[Any, ...], ...]) -> tuple[tuple[SharedTile, ...], ...]:
+    """Groups of shared tiles that take turns in the same memory, which is as large as the largest group.
+
+    Each tile is given as a tuple of `shared`'s arguments. Call `tile.sync()` between two groups' turns.
+
+    Example:
+        `(a, b), (c,) = tile.overlay((A, B), (C,))`, where `A = (128, 64), np.float16, 3` and so on
+    """
+    if not all(map(_is_group, groups)) or not any(groups):
+        raise UsageError(f"needs tuples of tiles, each (shape, dtype[, stages[, order]]); got {groups}")
+    return _placed(*([_unplaced(*arguments) for arguments in group] for group in groups))
+
+
+def _is_group(item: Any) -> bool:
+    return isinstance(item, tuple) and all(
+        isinstance(each, tuple) and 2 <= len(each) <= 4 and isinstance(each[0], tuple) for each in item
+    )
