@@ -62,8 +62,6 @@ class Output(Static):
     """How many strips of each result a warp can have on their way out."""
     prefetched: tuple[int, ...] = ()
     """The matrix operands that TMA copies to shared memory while the product runs."""
-    is_dynamic: bool = False
-    """Whether its shared memory is the start of the dynamic one."""
 
     @property
     def strip(self) -> tuple[int, int]:
@@ -75,34 +73,34 @@ class Output(Static):
     @property
     def has_whole_pieces(self) -> bool:
         """Whether each line of its shared tiles is a multiple of 16 bytes, as it must be."""
-        return all(columns * dtype.nbytes % 16 == 0 for (_, columns), dtype, _ in self._tiles())
+        return all(columns * dtype.nbytes % 16 == 0 for (_, columns), dtype, _ in self.tiles)
 
-    def _tiles(self) -> list[tuple[tuple[int, int], DType, int]]:
+    @property
+    def tiles(self) -> tuple[tuple[tuple[int, int], DType, int], ...]:
         """The shape, the dtype and the stages of each of its shared tiles."""
         staged = [(self.strip, dtype, self.warps * self.buffers) for dtype in self.stored]
         held = [self.epilogue.operands[index].dtype for index in self.prefetched]
         rows, columns = self.warp_shape
-        return staged + [((16, columns), dtype, self.warps * rows // 16) for dtype in held]
+        return (*staged, *(((16, columns), dtype, self.warps * rows // 16) for dtype in held))
 
     @property
     def shared_bytes(self) -> int:
-        return sum(_rounded_bytes(*each) for each in self._tiles())
+        return sum(_rounded_bytes(*each) for each in self.tiles)
 
     @operation(scope="warp")
-    def open(self, destination: Destination) -> Writer:
-        """Every thread calls it, before `tile.ring` if operands are prefetched."""
-        tiles, offset = [], 0
-        for shape, dtype, stages in self._tiles():
-            place = offset if self.is_dynamic else None
-            tiles.append(tile.shared(shape, dtype, stages, dynamic_offset_bytes=place))
-            offset += _rounded_bytes(shape, dtype, stages)
+    def open(self, destination: Destination, tiles: tuple[tile.SharedTile, ...] = ()) -> Writer:
+        """Every thread calls it, before `tile.ring` if operands are prefetched.
+
+        A kernel that has placed `self.tiles` itself passes them.
+        """
+        tiles = tiles or tuple(tile.shared(*each) for each in self.tiles)
         barriers = mbarrier.shared(self.warps) if self.prefetched else None
         if barriers:  # the kernel's own barriers are set up next, and their fence serves these too
             with when(special_register("tid.x") == 0):
                 for index in range(self.warps):
                     mbarrier.init(barriers[index], 1)
         parity = cast(0, dtypes.int32)
-        return Writer(self, destination, tuple(tiles), barriers, warp.index(), parity, self.first_states())
+        return Writer(self, destination, tiles, barriers, warp.index(), parity, self.first_states())
 
     def first_states(self) -> tuple[State, ...]:
         return (self.reduction.identity(),) * (self.warp_shape[0] // 8) if self.reduction else ()

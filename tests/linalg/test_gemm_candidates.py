@@ -150,12 +150,14 @@ def test_the_deep_float64_instructions_leave_room_for_their_fragments():
 
 
 @pytest.mark.parametrize("factors", [*FACTORS, *SPLIT_FACTORS])
-def test_every_candidate_can_be_launched_with_several_results(rng, factors):
+def test_every_candidate_can_be_launched_with_several_results(rng, factors, monkeypatch):
+    build, designs = mma.build, []
+    monkeypatch.setattr(mma, "build", lambda design: designs.append(design) or build(design))
     call = draw(rng, factors, "results", 1, 640, 544, 64)
     planned, program = tc.linalg.plan(*call.args, gpu=H100, **call.keywords), Program(H100)
     for choice in planned.candidates:
         choice.config.record(planned.problems[0], H100, program)
-    assert max(step.geometry.shared_bytes for step in program.launches) <= H100.target.shared_bytes
+    assert all(design.shared_bytes <= H100.target.shared_bytes for design in designs)
 
 
 def test_a_result_of_single_bytes_from_a_complex_product():

@@ -52,15 +52,6 @@ class Design:
     loaded_rows: int
     """Of a's tile. Below a short matrix it is zeroed once, because TMA is slow to fill lines with zeros."""
 
-    @property
-    def dynamic_bytes(self) -> tuple[int | None, int | None, int]:
-        """Where the stages of a and of b start in dynamic shared memory, if at all, and where they end."""
-        if not self.output.is_dynamic:
-            return None, None, 0
-        (m, n, k), start = self.schedule.tile, self.output.shared_bytes
-        line_bytes = self.stages * k * self.dtypes[0].nbytes
-        return start, start + m * line_bytes, start + (m + n) * line_bytes
-
 
 @ptx.operation
 def terms(a: Any, b: Any, top: Any, rows: int, pieces: int) -> Any:
@@ -84,7 +75,6 @@ def build(design: Design) -> Any:
     blocks = down * across
     teams = consumers if design.alternate else 1  # how many jobs a block has in hand
     rows = m * teams // consumers  # of one consumer
-    a_offset_bytes, b_offset_bytes, _ = design.dynamic_bytes
     is_synchronous = design.promote or accumulator.nbytes == 8  # wgmma has no float64, so that is mma.sync
     # The registers that the warpgroups start with are dealt out again, since the producer needs few.
     producer_registers, consumer_registers = (40, 232) if consumers == 2 else (32, 160)
@@ -93,8 +83,8 @@ def build(design: Design) -> Any:
         cache=True, cluster=blocks if blocks > 1 else None, launch_bounds=(WARPGROUP * (consumers + 1), 1)
     )
     def hopper(a_map: Any, b_map: Any, work: Any, destination: Any) -> None:
-        a = tile.shared((m, k), a_dtype, stages, design.orders[0], a_offset_bytes)
-        b = tile.shared((k, n), b_dtype, stages, design.orders[1], b_offset_bytes)
+        a = tile.shared((m, k), a_dtype, stages, design.orders[0])
+        b = tile.shared((k, n), b_dtype, stages, design.orders[1])
         writer = output.open(destination)
         tma.prefetch_map(a_map)
         tma.prefetch_map(b_map)

@@ -46,17 +46,10 @@ class Design:
     """Whether each step's product is added on the ordinary cores, which round where tensor cores truncate."""
 
     @property
-    def b_offset_bytes(self) -> int:
-        m, _, k = self.schedule.tile
-        return self.stages * m * k * self.dtypes[0].nbytes
-
-    @property
     def shared_bytes(self) -> int:
         """The results pass through the memory that the stages had."""
-        _, n, k = self.schedule.tile
-        return max(
-            self.b_offset_bytes + self.stages * k * n * self.dtypes[1].nbytes, self.output.shared_bytes
-        )
+        (m, n, k), (a, b, _) = self.schedule.tile, self.dtypes
+        return max(self.stages * k * (m * a.nbytes + n * b.nbytes), self.output.shared_bytes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,13 +61,12 @@ def build(design: Design) -> Any:
     A = mma.fragment("a", design.instruction, a_dtype)
     B = mma.fragment("b", design.instruction, b_dtype)
     a_count, b_count = m // (16 * down), n // (8 * across)  # the fragments of one warp
-    (a_order, b_order), b_offset_bytes = design.orders, design.b_offset_bytes
+    factors = ((m, k), a_dtype, stages, design.orders[0]), ((k, n), b_dtype, stages, design.orders[1])
 
     @tc.jit(cache=True, launch_bounds=(32 * math.prod(design.warps), 1))
     def mma_product(a: Any, b: Any, work: Any, destination: Any) -> None:
-        a_tiles = tile.shared((m, k), a_dtype, stages, a_order, dynamic_offset_bytes=0)
-        b_tiles = tile.shared((k, n), b_dtype, stages, b_order, dynamic_offset_bytes=b_offset_bytes)
-        writer = output.open(destination)
+        (a_tiles, b_tiles), strips = tile.overlay(factors, output.tiles)
+        writer = output.open(destination, strips)
         zeros = tile.zeros((m, n), accumulator, warps=(down, across))
         warp_row, warp_column = zeros.warp_origin
         warps = zeros.warps

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from cuda import bindings
-
 from numba_tc import tile
 from numba_tc._integers import round_up
 from numba_tc._isa import dtypes, wgmma
@@ -29,8 +27,6 @@ from numba_tc.linalg.schedule import Schedule
 _STEP_BYTES = 128
 _MOST_STAGES = 16
 _BARRIER_BYTES = 1024
-_NEEDS_DYNAMIC = bindings.__version__.startswith("12.")
-"""CUDA 12 allows 48 KB of static shared memory on every target."""
 _MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (96, 128)}
 """By the number of consumers: beside any epilogue, and beside a plain one."""
 
@@ -95,7 +91,7 @@ class Hopper:
         count = min(stages(output), max(2, steps)) if output.prefetched else stages(output)
         return hopper.Design(
             schedule,
-            replace(output, is_dynamic=_NEEDS_DYNAMIC),
+            output,
             product.dtypes,
             product.orders,
             count,
@@ -174,7 +170,6 @@ class Hopper:
                 _map(program, b, (k, n), product.orders[1], down),
                 work,
                 _destination(program, part, design.output, m),
-                shared_bytes=design.dynamic_bytes[2],
                 overlap=True,
             )
 

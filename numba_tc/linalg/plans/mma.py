@@ -48,7 +48,7 @@ class Mma:
 
     def _design(self, product: Product, part: Problem) -> mma.Design:
         shape = self.tile[0] // self.warps[0], self.tile[1] // self.warps[1]
-        output = replace(product.output(part, math.prod(self.warps), shape), is_dynamic=True)
+        output = product.output(part, math.prod(self.warps), shape)
         return mma.Design(
             self._schedule(product),
             output,
@@ -114,7 +114,6 @@ class Mma:
                 int(work.jobs),
                 32 * math.prod(self.warps),
                 *(a, b, work, destination(part, results)),
-                shared_bytes=design.shared_bytes,
                 overlap=True,
             )
 
