@@ -300,53 +300,18 @@ def _placed(*groups: Sequence[SharedTile]) -> tuple[tuple[SharedTile, ...], ...]
 
 
 @operation
-def shared(
-    shape: tuple[int, int],
-    dtype: Any,
-    stages: int | None = None,
-    order: str = "row",
-    dynamic_offset_bytes: int | None = None,
-) -> SharedTile:
-    """A matrix in shared memory, not yet filled.
+def shared(shape: tuple[int, int], dtype: Any, stages: int | None = None, order: str = "row") -> SharedTile:
+    """A matrix in shared memory, not yet filled. Under `tc.jit`, tiles can have all that the GPU has.
 
     Args:
         shape: Multiples of 16 bytes along the contiguous axis, and of 8 along the other.
         stages: That many matrices; `tiles[stage]` is one of them.
         order: "row" or "col". Copies are fastest in the order of the array that they come from.
-        dynamic_offset_bytes: Place it this far into dynamic shared memory, a multiple of 1024. Before
-            sm_90 that is the only way past 48 KB.
 
     Example:
         `a = tile.shared((128, 64), np.float16, stages=3)`
     """
-    shape, dtype = as_shape(shape), dtypes.of(dtype)
-    if order not in ("row", "col") or not 8 <= dtype.bits <= 128:
-        raise UsageError(
-            f'needs the order "row" or "col" and elements of whole bytes, got {order!r} and {dtype}'
-        )
-    inner_axis = int(order == "row")
-    multiples = (8, PIECE_BYTES // dtype.nbytes)[:: 1 if inner_axis else -1]
-    nearest = round_up(shape[0], multiples[0]), round_up(shape[1], multiples[1])
-    if shape != nearest:
-        raise UsageError(
-            f"needs a shape in multiples of {multiples} for {dtype}, got {shape}; {nearest} suits"
-        )
-    if stages is not None and constant(stages, "stages") < 1:
-        raise UsageError(f"needs at least one stage, got {stages}")
-    width = panel_width(shape[inner_axis] * dtype.nbytes)
-    nbytes, target = (stages or 1) * shape[0] * shape[1] * dtype.nbytes, active().target
-    if dynamic_offset_bytes is None:
-        if nbytes > target.static_shared_bytes:
-            raise UsageError(
-                f"needs {nbytes} bytes, and {target} allows {target.static_shared_bytes} static ones; "
-                "take a smaller tile or fewer stages, or use dynamic_offset_bytes under tc.jit"
-            )
-        start = memory.to_address(memory.allocate_shared(nbytes, 8 * width), "shared")
-    else:
-        if constant(dynamic_offset_bytes, "dynamic_offset_bytes") % 1024 or dynamic_offset_bytes < 0:
-            raise UsageError(f"needs a multiple of 1024 for dynamic_offset_bytes, got {dynamic_offset_bytes}")
-        start = memory.to_address(memory.allocate_shared(None, 1024), "shared") + dynamic_offset_bytes
-    return SharedTile(start, shape, dtype, inner_axis, width, shape[1 - inner_axis] * width, stages)
+    return _placed([_unplaced(shape, dtype, stages, order)])[0][0]
 
 
 @operation

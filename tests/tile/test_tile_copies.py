@@ -165,16 +165,16 @@ def test_registers_from_and_to_parts_of_a_shared_tile(machine, dtype, order):
 
 @tc.jit
 def two_teams(x, y):
-    tiles = tile.shared((32, 64), np.float16, stages=2, dynamic_offset_bytes=1024)
+    tiles = tile.shared((32, 64), np.float16, stages=2)
     team, mine = tile.team(2), warp.index() // 2
     for turn in range(1 + mine):  # so a barrier for the whole block would never be passed
         tile.copy(tiles[mine], x, (mine, turn, 1), warps=team)
     tile.store(y, (mine, 0, 0), tiles[mine], warps=team)
 
 
-def test_teams_copy_by_themselves_in_dynamic_memory(machine):
+def test_teams_copy_by_themselves(machine):
     x = counting((2, 32, 64))
-    y = run(machine, two_teams, 128, x, np.zeros_like(x), shared_bytes=1024 + x.nbytes)
+    y = run(machine, two_teams, 128, x, np.zeros_like(x))
     assert_array_equal(y, [window(x[team], (team, 1), (32, 64)) for team in range(2)])
 
 

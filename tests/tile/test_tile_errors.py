@@ -49,7 +49,7 @@ MISTAKES = {
     "at least one stage, warp and block": lambda x, m: tile.ring(2, warps=0),
     'order "row" or "col"': lambda x, m: shared(order="C"),
     "take a smaller tile or fewer stages": lambda x, m: shared(256, 256, stages=2),
-    "multiple of 1024 for dynamic_offset_bytes": lambda x, m: shared(dynamic_offset_bytes=512),
+    "needs tuples of tiles": lambda x, m: tile.overlay(((64, 64), np.float16), ((8, 8), np.float16)),
     "stage 2 is outside": lambda x, m: shared(stages=2)[2],
     "or one stage of one": lambda x, m: tile.copy(shared(stages=2), x, (0, 0)),
     "index of 2 integers": lambda x, m: tile.copy(shared(), x, 0),

@@ -121,14 +121,11 @@ def test_every_type_compiles(rng, target):
     @ptx.operation
     def multiply(c):
         for a_dtype, b_dtype, accumulator in types:
-            a, b = (
-                tile.shared((64, 32), a_dtype, dynamic_offset_bytes=0),
-                tile.shared((32, 8), b_dtype, order="col"),
-            )
+            a, b = tile.shared((64, 32), a_dtype), tile.shared((32, 8), b_dtype, order="col")
             acc = tile.matmul(a, b, tile.zeros((64, 8), accumulator, 4))
             tile.store(c, 0, acc.sum(axis=1))
 
-    compiled = tc.compile(cuda.jit(lambda c: multiply(c)), np.zeros(1, np.float32), target=target)
+    compiled = tc.compile(tc.jit(lambda c: multiply(c)), np.zeros(1, np.float32), target=target)
     assert compiled.ptx.count("mma.sync.aligned.m") + compiled.ptx.count("wgmma.mma_async") >= len(types)
     assert compiled.warnings == ()
 

@@ -33,8 +33,8 @@ def window(array, index, shape):
     return result
 
 
-def run(machine, kernel, threads, *args, grid=1, shared_bytes=0):
+def run(machine, kernel, threads, *args, grid=1):
     """Launch with copies of the NumPy arguments, and return the last one as it is afterwards."""
     placed = [machine.array(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-    machine.launch(kernel, grid, threads, *placed, shared_bytes=shared_bytes)
+    machine.launch(kernel, grid, threads, *placed)
     return machine.numpy(placed[-1])
