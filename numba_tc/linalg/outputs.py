@@ -61,8 +61,6 @@ class Output(Static):
     route: Route = field(default_factory=Route)
     prefetched: tuple[int, ...] = ()
     """The matrix operands that TMA copies to shared memory while the product runs."""
-    is_dynamic: bool = False
-    """Whether its shared memory is the start of the dynamic one."""
 
     @property
     def strip(self) -> tuple[int, int]:
@@ -99,35 +97,36 @@ class Output(Static):
     @property
     def has_whole_pieces(self) -> bool:
         """Whether each line of its shared tiles is a multiple of 16 bytes, as it must be."""
-        return all(columns * dtype.nbytes % 16 == 0 for (_, columns), dtype, _ in self._tiles())
+        return all(columns * dtype.nbytes % 16 == 0 for (_, columns), dtype, *_ in self.tiles)
 
-    def _tiles(self) -> list[tuple[tuple[int, int], DType, int]]:
-        """The shape, the dtype and the stages of each of its shared tiles."""
-        staged = [(self.strip, dtype, self.warps * self.route.buffers) for dtype in self.stored]
+    @property
+    def tiles(self) -> tuple[tuple[tuple[int, int], DType, int, str], ...]:
+        """`tile.shared`'s arguments for each of its shared tiles."""
+        route, whole = self.route, (STRIP_ROWS, self.warp_shape[1])
+        staged = [(self.strip, dtype, self.warps * route.buffers, route.order) for dtype in self.stored]
         held = [self.epilogue.operands[index].dtype for index in self.prefetched]
-        rows, columns = self.warp_shape
-        return staged + [((16, columns), dtype, self.warps * rows // 16) for dtype in held]
+        return (*staged, *((whole, dtype, self.warps * len(self.tops), "row") for dtype in held))
 
     @property
     def shared_bytes(self) -> int:
-        return sum(_rounded_bytes(*each) for each in self._tiles())
+        return sum(
+            round_up(math.prod(shape) * dtype.nbytes * count, 1024) for shape, dtype, count, _ in self.tiles
+        )
 
     @operation(scope="warp")
-    def open(self, destination: Destination) -> Writer:
-        """Every thread calls it, before `tile.ring` if operands are prefetched."""
-        tiles, offset = [], 0
-        for index, (shape, dtype, stages) in enumerate(self._tiles()):
-            order = self.route.order if index < len(self.stored) else "row"
-            place = offset if self.is_dynamic else None
-            tiles.append(tile.shared(shape, dtype, stages, order, dynamic_offset_bytes=place))
-            offset += _rounded_bytes(shape, dtype, stages)
+    def open(self, destination: Destination, tiles: tuple[tile.SharedTile, ...] = ()) -> Writer:
+        """Every thread calls it, before `tile.ring` if operands are prefetched.
+
+        A kernel that has placed `self.tiles` itself passes them.
+        """
+        tiles = tiles or tuple(tile.shared(*each) for each in self.tiles)
         barriers = mbarrier.shared(self.warps) if self.prefetched else None
         if barriers:  # the kernel's own barriers are set up next, and their fence serves these too
             with when(special_register("tid.x") == 0):
                 for index in range(self.warps):
                     mbarrier.init(barriers[index], 1)
         parity = cast(0, dtypes.int32)
-        buffers, held = tuple(tiles[: len(self.stored)]), tuple(tiles[len(self.stored) :])
+        buffers, held = tiles[: len(self.stored)], tiles[len(self.stored) :]
         results = destination.results if self.stored else ()
         sender = Sender.idle(self.route, self.tops, self.lefts, results, buffers)
         return Writer(self, destination, sender, held, barriers, warp.index(), parity, self.first_states())
@@ -139,10 +138,6 @@ class Output(Static):
 def _registers(count: int, dtype: DType) -> int:
     """Of narrow elements, register tiles pack only those of 16 bits."""
     return count * (32 if dtype.bits < 16 else dtype.bits) // 32
-
-
-def _rounded_bytes(shape: tuple[int, int], dtype: DType, stages: int) -> int:
-    return round_up(math.prod(shape) * dtype.nbytes * stages, 1024)
 
 
 class _Strip(NamedTuple):

@@ -254,26 +254,8 @@ def as_shared_tile(item: Any, name: str) -> SharedTile:
     return item
 
 
-@operation
-def shared(
-    shape: tuple[int, int],
-    dtype: Any,
-    stages: int | None = None,
-    order: str = "row",
-    dynamic_offset_bytes: int | None = None,
-) -> SharedTile:
-    """A matrix in shared memory, not yet filled.
-
-    Args:
-        shape: Multiples of 16 bytes along the contiguous axis, and of 8 along the other.
-        stages: That many matrices; `tiles[stage]` is one of them.
-        order: "row" or "col". Copies are fastest in the order of the array that they come from.
-        dynamic_offset_bytes: Place it this far into dynamic shared memory, a multiple of 1024. Before
-            sm_90 that is the only way past 48 KB.
-
-    Example:
-        `a = tile.shared((128, 64), np.float16, stages=3)`
-    """
+def _unplaced(shape: Any, dtype: Any, stages: int | None = None, order: str = "row") -> SharedTile:
+    """The tile that `shared` makes, at address 0."""
     shape, dtype = as_shape(shape), dtypes.of(dtype)
     if order not in ("row", "col") or not 8 <= dtype.bits <= 128:
         raise UsageError(
@@ -289,16 +271,64 @@ def shared(
     if stages is not None and constant(stages, "stages") < 1:
         raise UsageError(f"needs at least one stage, got {stages}")
     width = panel_width(shape[inner_axis] * dtype.nbytes)
-    nbytes, target = (stages or 1) * shape[0] * shape[1] * dtype.nbytes, active().target
-    if dynamic_offset_bytes is None:
-        if nbytes > target.static_shared_bytes:
-            raise UsageError(
-                f"needs {nbytes} bytes, and {target} allows {target.static_shared_bytes} static ones; "
-                "take a smaller tile or fewer stages, or use dynamic_offset_bytes under tc.jit"
-            )
-        start = memory.to_address(memory.allocate_shared(nbytes, 8 * width), "shared")
-    else:
-        if constant(dynamic_offset_bytes, "dynamic_offset_bytes") % 1024 or dynamic_offset_bytes < 0:
-            raise UsageError(f"needs a multiple of 1024 for dynamic_offset_bytes, got {dynamic_offset_bytes}")
-        start = memory.to_address(memory.allocate_shared(None, 1024), "shared") + dynamic_offset_bytes
+    start = cast(0, memory.address_dtype("shared"))
     return SharedTile(start, shape, dtype, inner_axis, width, shape[1 - inner_axis] * width, stages)
+
+
+def _placed(*groups: Sequence[SharedTile]) -> tuple[tuple[SharedTile, ...], ...]:
+    """In one new piece of memory, at whose start every group begins."""
+    offsets: list[list[int]] = []
+    nbytes, alignment, target = 0, 1, active().target
+    for group in groups:
+        offsets.append([])
+        end = 0
+        for tile in group:
+            period = 8 * tile.width  # of the swizzle
+            offsets[-1].append(round_up(end, period))
+            end = offsets[-1][-1] + (tile.stages or 1) * tile.nbytes
+            nbytes, alignment = max(nbytes, end), max(alignment, period)
+    if nbytes > target.shared_bytes:
+        raise UsageError(
+            f"needs {nbytes} bytes, and {target} has {target.shared_bytes}; "
+            "take a smaller tile or fewer stages"
+        )
+    start = memory.to_address(memory.allocate_shared(nbytes, alignment), "shared")
+    return tuple(
+        tuple(tile.replaced(start=start + offset if offset else start) for tile, offset in zip(*pair))
+        for pair in zip(groups, offsets)
+    )
+
+
+@operation
+def shared(shape: tuple[int, int], dtype: Any, stages: int | None = None, order: str = "row") -> SharedTile:
+    """A matrix in shared memory, not yet filled. Under `tc.jit`, tiles can have all that the GPU has.
+
+    Args:
+        shape: Multiples of 16 bytes along the contiguous axis, and of 8 along the other.
+        stages: That many matrices; `tiles[stage]` is one of them.
+        order: "row" or "col". Copies are fastest in the order of the array that they come from.
+
+    Example:
+        `a = tile.shared((128, 64), np.float16, stages=3)`
+    """
+    return _placed([_unplaced(shape, dtype, stages, order)])[0][0]
+
+
+@operation
+def overlay(*groups: tuple[tuple[Any, ...], ...]) -> tuple[tuple[SharedTile, ...], ...]:
+    """Groups of shared tiles that take turns in the same memory, which is as large as the largest group.
+
+    Each tile is given as a tuple of `shared`'s arguments. Call `tile.sync()` between two groups' turns.
+
+    Example:
+        `(a, b), (c,) = tile.overlay((A, B), (C,))`, where `A = (128, 64), np.float16, 3` and so on
+    """
+    if not all(map(_is_group, groups)) or not any(groups):
+        raise UsageError(f"needs tuples of tiles, each (shape, dtype[, stages[, order]]); got {groups}")
+    return _placed(*([_unplaced(*arguments) for arguments in group] for group in groups))
+
+
+def _is_group(item: Any) -> bool:
+    return isinstance(item, tuple) and all(
+        isinstance(each, tuple) and 2 <= len(each) <= 4 and isinstance(each[0], tuple) for each in item
+    )
