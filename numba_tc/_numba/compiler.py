@@ -18,7 +18,12 @@ from numba_tc._isa.compiled import Compiled
 from numba_tc._isa.targets import Target
 from numba_tc._numba import declarations
 from numba_tc._numba.retargeting import compiling_for
-from numba_tc._numba.shared_memory import DynamicLayout, StaticLimitError, explaining_the_limit
+from numba_tc._numba.shared_memory import (
+    DynamicLayout,
+    StaticLimitError,
+    explaining_the_limit,
+    may_use_dynamic_memory,
+)
 
 
 def _link(library: Any, capability: tuple[Any, ...], options: LinkerOptions) -> tuple[bytes, str]:
@@ -44,6 +49,11 @@ def _link_moving_shared(
         raise TypingError(
             f"{library.label} needs {layout.nbytes} bytes of shared memory, and {target} has "
             f"{target.shared_bytes}; take smaller tiles or fewer stages"
+        )
+    if any(map(may_use_dynamic_memory, library._linking_files)):
+        raise TypingError(
+            f"{library.label} needs {layout.nbytes} bytes of shared memory, which must be dynamic, but links "
+            "code that may use that too; link source that takes a pointer and has no extern __shared__ array"
         )
     library.replace_ir(layout.rewritten(library.llvm_strs))
     return *_link(library, capability, options), layout.nbytes

@@ -11,12 +11,14 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings.nvjitlink import nvJitLinkError
 from llvmlite import binding, ir
 from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadrv import nvvm
+from numba.cuda.cudadrv.linkable_code import LinkableCode
 
 from numba_tc._integers import round_up
 
@@ -42,6 +44,13 @@ def explaining_the_limit(name: str) -> Iterator[None]:
             f"{name} needs {int(sizes[1], 16)} bytes of static shared memory, and may have "
             f"{int(sizes[2], 16)}. Under tc.jit a kernel can have all the shared memory of the GPU"
         ) from None
+
+
+def may_use_dynamic_memory(linked: Any) -> bool:
+    """Of a file or a `LinkableCode` that a kernel links. Only source text can be seen not to."""
+    data = linked.data if isinstance(linked, LinkableCode) else Path(linked).read_bytes()
+    text = data.encode() if isinstance(data, str) else bytes(data)
+    return bool(re.search(rb"\0.|extern\s[^;(]*__shared__|\.extern\s+\.shared", text))
 
 
 def _shared_arrays(module: Any) -> list[Any]:

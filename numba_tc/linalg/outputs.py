@@ -125,11 +125,11 @@ class Output(Static):
             with when(special_register("tid.x") == 0):
                 for index in range(self.warps):
                     mbarrier.init(barriers[index], 1)
-        parity = cast(0, dtypes.int32)
+        parity, own = cast(0, dtypes.int32), warp.index()
         buffers, held = tiles[: len(self.stored)], tiles[len(self.stored) :]
         results = destination.results if self.stored else ()
-        sender = Sender.idle(self.route, self.tops, self.lefts, results, buffers)
-        return Writer(self, destination, sender, held, barriers, warp.index(), parity, self.first_states())
+        sender = Sender.idle(self.route, self.tops, self.lefts, results, buffers, own)
+        return Writer(self, destination, sender, held, barriers, own, parity, self.first_states())
 
     def first_states(self) -> tuple[State, ...]:
         return (self.reduction.identity(),) * (self.warp_shape[0] // 8) if self.reduction else ()

@@ -68,10 +68,12 @@ class Sender(Struct):
     queue: Queue
 
     @classmethod
-    def idle(cls, route: Route, tops: range, lefts: range, results: Any, buffers: tuple[Any, ...]) -> Sender:
+    def idle(
+        cls, route: Route, tops: range, lefts: range, results: Any, buffers: Any, index: Value
+    ) -> Sender:
         blank = tuple(tile.zeros(each.shape, each.dtype, tile.team(1)) for each in buffers)
         queue = (blank,) * route.deferred, cast(len(tops) * len(lefts) * route.cuts, int32)
-        return cls(route, tops, lefts, results, buffers, warp.index(), (cast(0, int32),) * 3, queue)
+        return cls(route, tops, lefts, results, buffers, index, (cast(0, int32),) * 3, queue)
 
     @property
     def _strips(self) -> int:

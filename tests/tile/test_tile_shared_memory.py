@@ -165,3 +165,13 @@ def test_overlaid_groups_take_turns_in_the_bytes_of_the_largest(machine, rng):
     x, w = integers(rng, (64, 192)), integers(rng, (192, 64))
     assert_array_equal(run(machine, through_the_factors, THREADS, x, w, SINGLES), product(x, w))
     assert tc.compile(through_the_factors, x, w, SINGLES, target="sm_80").shared_bytes == 2 * 24576
+
+
+def test_linked_code_cannot_have_a_dynamic_array_beside_moved_ones():
+    harmless = cuda.CUSource('extern "C" __device__ int one(int* y) { __shared__ int x; return *y = x; }')
+    clashing = cuda.CUSource(
+        'extern "C" __device__ int one(int* y) { extern __shared__ int x[]; return *x; }'
+    )
+    assert compiled(tc.jit(crowded, link=[harmless]), "sm_80").moved_bytes
+    with pytest.raises(TypingError, match="links code that may use that too"):
+        compiled(tc.jit(crowded, link=[clashing]), "sm_80")

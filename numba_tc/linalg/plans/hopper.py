@@ -169,6 +169,8 @@ class Hopper:
             return False
         if problem.reduction and (across > 1 or self.roles == "alternate"):
             return False
+        if (m > 128 and m >= 2 * problem.m) or (n > 64 and n >= 2 * problem.b.shape[2]):  # a smaller one fits
+            return False
         is_padded = self._loaded_columns(product) > n
         if is_padded and (self.swapped or n % 32):  # so few of its lines start on a sector that TMA is slow
             return False
