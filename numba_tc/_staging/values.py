@@ -145,6 +145,10 @@ def binary(name: str, left: Scalar, right: Scalar) -> Value:
         return wide if name in COMPARISONS else cast(wide, dtype)
     if name in _INTEGER_ONLY and dtype.kind in ("float", "complex"):
         raise UsageError(f"{name.rstrip('_')} needs integers, got {dtype}")
+    if dtype is dtypes.boolean and name == "sub":
+        raise UsageError("cannot subtract two booleans; convert one to an integer first")
+    if dtype is dtypes.boolean and name == "add":  # a sum of one bit would wrap
+        name = "or_"
     if name == "truediv" and dtype.kind not in ("float", "complex"):
         dtype = dtypes.float64
     if dtype.is_integer and isinstance(right, int):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -79,6 +81,16 @@ def test_an_operation_of_your_own(machine, rng):
 
     x = rng.integers(0, 2**32, 32, np.uint32)
     assert_array_equal(run(machine, kernel, x), x.reshape(4, 8).max(axis=1).repeat(8))
+
+
+def test_the_compiled_sum_of_two_true_values_is_true():
+    either = ptx.operation(lambda x: (x == x) + (x == x))
+
+    @cuda.jit
+    def kernel(x):
+        x[0] = either(x[0])
+
+    assert re.search(r"mov\.\w+\s+%\w+, 1;|st\.global\S+\s+\S+, 1;", tc.compile(kernel, np.zeros(1, int)).ptx)
 
 
 def test_an_address_is_an_array_and_an_index():

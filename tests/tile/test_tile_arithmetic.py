@@ -130,3 +130,14 @@ def test_narrow_tiles_round_and_mixed_ones_widen(machine, rng):
     halves, brains = (x.astype(dtype).astype(np.float32) for dtype in (np.float16, bfloat16))
     y = run(machine, narrow, 32, x, np.zeros((3, 16, 8), np.float32))
     assert_array_equal(y, [halves, (3 * brains).astype(bfloat16).astype(np.float32), halves + x])
+
+
+@tc.jit
+def either(x, y):
+    value = tile.load(x, (0, 0), (16, 8), 1)
+    tile.store(y, (0, 0), value.map(lambda each: each > 0) + value.map(lambda each: each > 1))
+
+
+def test_masks_add_as_in_numpy(machine, rng):
+    x = integers(rng, (16, 8), np.int32)
+    assert_array_equal(run(machine, either, 32, x, np.zeros_like(x)), (x > 0) + (x > 1))

@@ -84,6 +84,7 @@ MISTAKES = {
     "cannot broadcast": lambda x, m: zeros() + zeros(64, 32),
     "pass warps=x.warps": lambda x, m: zeros() + zeros(warps=(2, 2)),
     "needs a scalar or a register tile": lambda x, m: zeros() + shared(),
+    "cannot subtract two booleans": lambda x, m: zeros(dtype=np.bool_) - zeros(dtype=np.bool_),
     "axis of 0 or 1": lambda x, m: zeros().sum(2),
     "elements that have an order": lambda x, m: zeros(dtype=np.complex64).max(0),
     "one of the 1×8 blocks": lambda x, m: zeros().fragment(1, 0),
