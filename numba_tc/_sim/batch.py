@@ -101,6 +101,9 @@ class Batch(Backend):
         return scalars.convert(np.full(WARP, number), dtype)
 
     def binary(self, name: str, left: Value, right: Value) -> Vector:
+        if name in ("floordiv", "mod"):  # which the GPU computes unsigned
+            rule = "// and % need numbers that are not negative, or a constant power of two; got {} and {}"
+            self.require(Value(dtypes.boolean, (left.raw >= 0) & (right.raw >= 0)), rule, (left, right))
         return getattr(operator, name)(left.raw, right.raw)
 
     def select(self, condition: Value, if_true: Value, if_false: Value) -> Raw:

@@ -93,6 +93,21 @@ def test_the_compiled_sum_of_two_true_values_is_true():
     assert re.search(r"mov\.\w+\s+%\w+, 1;|st\.global\S+\s+\S+, 1;", tc.compile(kernel, np.zeros(1, int)).ptx)
 
 
+def test_the_simulator_refuses_a_division_that_the_gpu_would_get_wrong():
+    divided = ptx.operation(lambda x, divisor: (x // divisor, x % divisor))
+
+    def kernel_for(divisor):
+        def kernel(x):
+            x[0], x[1] = divided(x[0], divisor)
+
+        return tc.simulate(cuda.jit(kernel))[1, 1]
+
+    kernel_for(4)(x := np.int32([-7, 0]))
+    assert tuple(x) == divmod(-7, 4)
+    with pytest.raises(tc.HazardError, match=r"not negative.*got -7 and 3"):
+        kernel_for(3)(np.int32([-7, 0]))
+
+
 def test_an_address_is_an_array_and_an_index():
     def kernel(x):
         x[0, 0], x[0, 1] = streaming_load((x, (1, 2)))
