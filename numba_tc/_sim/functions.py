@@ -36,8 +36,13 @@ class _Alone:
         return self.warp.threads[self.lane].index
 
     def call(self, lane: int, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Python's integers raise where they divide by zero, and have complex roots. NumPy's do neither."""
         self.lane = lane
-        return function(*args)
+        with contextlib.suppress(ZeroDivisionError):
+            result = function(*args)
+            if complex not in map(type, result if isinstance(result, tuple) else (result,)):
+                return result
+        return function(*[np.int64(arg) if isinstance(arg, int) else arg for arg in args])
 
     def invoke(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.args, self.kwargs = args, kwargs

@@ -1,8 +1,9 @@
-"""`math` and the builtins as a GPU has them: float32 stays float32, and nothing raises."""
+"""`math`, `cmath` and the builtins as a GPU has them: float32 stays float32, and nothing raises."""
 
 from __future__ import annotations
 
 import builtins
+import cmath
 import math
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,13 @@ def _through_python(function: Callable[[float], float]) -> Callable[[Any], Any]:
 def _on_floats(ufunc: Callable[..., Any]) -> Callable[..., Any]:
     def simulated(*args: Any) -> Any:
         return ufunc(*[float(arg) if isinstance(arg, int) else arg for arg in args])
+
+    return simulated
+
+
+def _on_complex(ufunc: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def simulated(x: Any) -> Any:
+        return ufunc(np.complex64(x) if isinstance(x, np.float32 | np.complex64) else np.complex128(x))
 
     return simulated
 
@@ -66,6 +74,13 @@ class _Int(int):
         return int(scalars.integer_type(dtypes.int64)(number))
 
 
+class _Float(float):
+    dtype = np.dtype(np.float64)
+
+    def __new__(cls, number: Any = 0) -> Any:
+        return number if isinstance(number, np.float32) else np.float64(number)
+
+
 def _round(number: Any, digits: int | None = None) -> Any:
     return _Int(np.rint(number)) if digits is None else np.round(number, digits)
 
@@ -80,10 +95,12 @@ MATH: dict[str, Callable[..., Any]] = {
     "frexp": lambda x: (np.frexp(x)[0], int(np.frexp(x)[1])),
     "ldexp": lambda x, exponent: np.ldexp(x, int(exponent)),
 }
+CMATH = {name: _on_complex(getattr(np, name)) for name in _SAME_IN_NUMPY.split() if hasattr(cmath, name)}
 BUILTINS: dict[str, Any] = {
     "min": _extreme(builtins.min, np.fmin),
     "max": _extreme(builtins.max, np.fmax),
     "int": _Int,
+    "float": _Float,
     "round": _round,
 }
 

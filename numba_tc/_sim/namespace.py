@@ -35,7 +35,7 @@ def _replacements() -> dict[int, Any]:
     """By the identity of the real object, however kernel code imported it."""
     pairs = [(getattr(cuda, name, None), item) for name, item in cuda_api.NAMES.items()]
     pairs += [(getattr(math, name, None), item) for name, item in math_api.MATH.items()]
-    pairs += [(getattr(cmath, name, None), item) for name, item in math_api.MATH.items()]
+    pairs += [(getattr(cmath, name), item) for name, item in math_api.CMATH.items()]
     pairs += [(getattr(builtins, name), item) for name, item in math_api.BUILTINS.items()]
     pairs.append((np.where, lambda condition, if_true, if_false: if_true if condition else if_false))
     return {id(real): item for real, item in pairs if real is not None and not isinstance(real, int)}

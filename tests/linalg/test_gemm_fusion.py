@@ -1,5 +1,6 @@
 """Fused functions and reductions, against the same in NumPy."""
 
+import cmath
 import math
 from types import SimpleNamespace
 
@@ -90,6 +91,26 @@ def with_defaults(x, factor=2, *, shift=0.5):
 )
 def test_a_function_may_have_any_kind_of_parameters(bench, epilogue, expected):
     assert (bench.gemm(ones(4, 4), ones(4, 4), epilogue=epilogue) == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "epilogue", "expected"),
+    [
+        (np.float32, lambda x: cmath.sqrt(x), np.complex64([2j, 0, 2])),
+        (np.float32, lambda x: 1 / float(x), np.float32([-0.25, np.inf, 0.25])),
+        (np.int8, lambda x: 1 / (2 * x), np.float32([-0.125, np.inf, 0.125])),
+        (np.int8, lambda x: x**0.5, np.float32([np.nan, 0, 2])),
+    ],
+)
+def test_roots_and_quotients_that_python_treats_otherwise(bench, dtype, epilogue, expected):
+    got = bench.gemm(np.array([[-4], [0], [4]], dtype), ones(1, dtype=dtype), epilogue=epilogue)
+    assert got.dtype == expected.dtype
+    np.testing.assert_allclose(got, expected, atol=1e-6)
+
+
+def test_a_quotient_of_integers_is_no_error_on_padding(bench):
+    a, counts = ones(5, 16, dtype=np.int8), np.full((5, 5), 4)
+    bench.check(np.full((5, 5), 4), a, a.T, epilogue=(lambda x, count: x / count, counts))
 
 
 def test_numpys_functions_keep_their_meaning(bench):
