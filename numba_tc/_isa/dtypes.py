@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -86,6 +87,9 @@ def of(spelling: Any) -> DType:
         return spelling
     name = np.dtype(spelling).name if isinstance(spelling, type | np.dtype) else str(spelling)
     found = _BY_NAME.get(name.removeprefix("torch.")) or _NUMBA_NAMES.get(name)
+    if found is None and isinstance(spelling, str):  # such as "f2" or "half"
+        with contextlib.suppress(TypeError):
+            found = _BY_NAME.get(np.dtype(spelling).name)
     if found is None:
         raise UsageError(f"needs a numeric dtype such as np.float16, got {spelling!r}")
     return found

@@ -163,6 +163,7 @@ def test_an_epilogue_runs_once_when_k_is_split(bench):
         (np.int8, {"epilogue": lambda x: 0.5 * x if x < 0 else 7}, np.float32, 7),
         (np.int8, {"alpha": 0.5}, np.float32, 1.5),
         (np.int8, {"alpha": 0.5, "out_dtype": np.int8}, np.int8, 2),
+        (np.int8, {"out_dtype": "f2"}, np.float16, 3),
         (np.int8, {"alpha": 2**30}, np.int32, -(2**30)),
         (np.complex64, {"epilogue": lambda z: z.real**2 + z.imag**2}, np.float32, 9),
         (np.complex128, {"epilogue": abs, "alpha": -1j}, np.float64, 3),
