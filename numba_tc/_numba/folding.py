@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from numba.cuda.core import ir, ir_utils
 from numba.cuda.core.analysis import compute_cfg_from_blocks
 
+from numba_tc._isa.errors import UsageError
 from numba_tc._numba.constants import UNKNOWN, Constants, is_expression
 from numba_tc._numba.numba_types import has_type, staged_type
 from numba_tc._staging.operation import Method
@@ -78,8 +80,21 @@ def _node_for(value: Any, variable: Any, block: Any) -> Any:
         return ir.Const(value, loc)
     try:
         return ir.Global(variable.name, value if has_type(value) else _Known(value), loc)
-    except TypeError:  # an unhashable object serves only for its attributes, which are folded
-        return ir.Const(None, loc)
+    except TypeError:
+        return ir.Global(variable.name, _Known(_Unhashable(type(value).__name__)), loc)
+
+
+@dataclass(frozen=True, repr=False)
+class _Unhashable:
+    """Stands for an object that serves only for its items and attributes, which are folded."""
+
+    kind: str
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise (AttributeError if name.startswith("_") else UsageError)(f"cannot read {name} of {self}")
+
+    def __repr__(self) -> str:
+        return f"a {self.kind}, which is no constant as a tuple or a frozen dataclass is"
 
 
 class _Known:

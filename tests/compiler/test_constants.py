@@ -15,7 +15,7 @@ from numba.cuda.core.errors import TypingError
 from numba.cuda.datamodel.models import OpaqueModel
 
 import numba_tc as tc
-from numba_tc import pipeline
+from numba_tc import pipeline, ptx, tile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +99,17 @@ def test_a_variable_that_changes_is_no_constant():
 
     with pytest.raises(TypingError, match=r"pipeline\.wait_prior: .*compile"):
         tc.compile(kernel, INTEGERS)
+
+
+read_m = ptx.operation(lambda config: config.m)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"), [(lambda: tile.sync(warps=LISTED), "list"), (lambda: read_m(MUTABLE) + 1, "Mutable")]
+)
+def test_an_unhashable_argument_is_named(body, kind):
+    with pytest.raises(TypingError, match=f"a {kind}, which is no constant"):
+        tc.compile(cuda.jit(body))
 
 
 def with_and_without_us(expression, a, b):
