@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numba.cuda import config
+
 from numba_tc._isa import targets
 from numba_tc._isa.compiled import Compiled
 
@@ -13,6 +15,8 @@ def compile(kernel: Any, *args: Any, target: str = "sm_90a") -> Compiled:
 
     The result has `.ptx`, `.cubin`, `.registers`, `.shared_bytes`, `.local_bytes` and `.warnings`.
     """
+    if config.ENABLE_CUDASIM:
+        raise RuntimeError("tc.compile needs Numba's compiler, which NUMBA_ENABLE_CUDASIM=1 switches off")
     from numba.cuda import types
     from numba.cuda.typing.typeof import typeof
 

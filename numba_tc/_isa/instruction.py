@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from numba_tc._isa import dtypes, targets
 from numba_tc._isa.dtypes import DType
+from numba_tc._isa.errors import UsageError
 
 Scope = Literal["thread", "warp", "warpgroup"]
 Space = Literal["global", "shared", "generic"]
@@ -49,9 +50,15 @@ def immediate() -> Operand:
     return Operand(dtypes.int64, "immediate")
 
 
+def address_dtype(space: Space) -> DType:
+    return dtypes.uint32 if space == "shared" else dtypes.uint64
+
+
 def address(space: Space, alignment: int = 1) -> Operand:
     """An address in global, shared or generic memory, a multiple of `alignment` bytes."""
-    return Operand(dtypes.uint32 if space == "shared" else dtypes.uint64, "in", None, space, alignment)
+    if space not in get_args(Space):
+        raise UsageError(f'needs the space "global", "shared" or "generic", got {space!r}')
+    return Operand(address_dtype(space), "in", None, space, alignment)
 
 
 @dataclass(frozen=True, eq=False)

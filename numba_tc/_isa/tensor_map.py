@@ -16,7 +16,7 @@ GRANULE_BYTES = 16
 """TMA moves, and a swizzle permutes, pieces of this size."""
 SHARED_ALIGNMENT = 128
 
-_LONGEST_BOX = 256
+LONGEST_BOX = 256
 _MOST_BOX_BYTES = 227 * 1024
 _LONGEST_AXIS = 2**31  # coordinates are int32
 STRIDE_LIMIT = 2**40
@@ -46,8 +46,8 @@ class BoxLayout:
         require_swizzle(self.swizzle)
         if self.dtype.bits not in (8, 16, 32, 64) or self.dtype.kind == "opaque":
             raise UsageError(f"needs numbers of 1, 2, 4 or 8 bytes, got {self.dtype}")
-        if not all(1 <= extent <= _LONGEST_BOX for extent in self.box):
-            raise UsageError(f"needs a box of 1 to {_LONGEST_BOX} elements along each axis, got {self.box}")
+        if not all(1 <= extent <= LONGEST_BOX for extent in self.box):
+            raise UsageError(f"needs a box of 1 to {LONGEST_BOX} elements along each axis, got {self.box}")
         row_bytes = self.box[self.inner_axis] * self.dtype.nbytes
         row = f"along axis {self.inner_axis}, which has unit stride; got {row_bytes} bytes in {self.box}"
         if row_bytes % GRANULE_BYTES:

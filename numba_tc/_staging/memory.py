@@ -9,15 +9,11 @@ from typing import Any, Literal
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
-from numba_tc._isa.instruction import Space
+from numba_tc._isa.instruction import Space, address_dtype
 from numba_tc._staging import control
 from numba_tc._staging.backend import active
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, narrowed
-
-
-def address_dtype(space: Space) -> DType:
-    return dtypes.uint32 if space == "shared" else dtypes.uint64
 
 
 def to_address(pointer: Value, space: Space) -> Value:

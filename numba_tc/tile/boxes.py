@@ -10,19 +10,20 @@ from typing import Any
 from numba_tc import tma
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
-from numba_tc._isa.tensor_map import inner_axis_of
+from numba_tc._isa.tensor_map import LONGEST_BOX, inner_axis_of
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.tensor_map import TensorMap
 from numba_tc._staging.tensor_map import StagedTensorMap
 from numba_tc.tile.shared_tiles import PIECE_BYTES, SharedTile, as_shape, panel_width
-
-_MOST_LINES = 256
 
 
 def box(
     shape: Sequence[int], dtype: Any, order: str = "row", blocks: int = 1
 ) -> tuple[tuple[int, int], int | None]:
     """The box and the swizzle of a tensor map for such a shared tile, whose loads `blocks` blocks share."""
+    shape = as_shape(tuple(map(operator.index, shape)) if isinstance(shape, Sequence) else shape)
+    if order not in ("row", "col") or blocks < 1:
+        raise UsageError(f'needs the order "row" or "col" and at least one block, got {order!r} and {blocks}')
     nbytes = dtypes.of(dtype).nbytes
     lines, length = shape if order == "row" else shape[::-1]
     width = panel_width(length * nbytes)
@@ -31,7 +32,7 @@ def box(
         if (
             width >= PIECE_BYTES
             and lines % (8 * cuts) == 0
-            and lines <= cuts * _MOST_LINES
+            and lines <= cuts * LONGEST_BOX
             and panels * cuts % blocks == 0
         ):
             extents = lines // cuts, width // nbytes
@@ -56,9 +57,7 @@ def tensor_map(array: Any, shape: Sequence[int], blocks: int = 1, **options: Any
         raise UsageError(
             f"needs matrices with unit stride along one of the last two axes, got strides {view.strides}"
         )
-    extents, swizzle = box(
-        as_shape(tuple(map(operator.index, shape))), view.dtype, "row" if inner_axis == -1 else "col", blocks
-    )
+    extents, swizzle = box(shape, view.dtype, "row" if inner_axis == -1 else "col", blocks)
     return tma.tensor_map(array, (1,) * (len(view.shape) - 2) + extents, swizzle=swizzle, **options)
 
 

@@ -29,7 +29,8 @@ class Window:
     @classmethod
     def at(cls, array: Any, index: Any, shape: tuple[int, int]) -> Window:
         """A 1-d array is a row, or a column for a tile of one column."""
-        array = memory.as_array(array, "array")
+        if not isinstance(array, Array):
+            raise UsageError(f"needs an array to copy to or from, got {array}")
         indices = array.indices(index)
         if array.ndim == 0 or (array.ndim == 1 and 1 not in shape):
             raise UsageError(f"needs an array of 2 or more dimensions for {shape[0]}×{shape[1]}, got {array}")

@@ -97,6 +97,13 @@ def test_a_stock_launch_after_compiling_for_other_targets(rng):
     np.testing.assert_array_equal(y.copy_to_host(), x @ x)
 
 
+def test_numbas_simulator_is_named_as_what_rules_compiling_out(monkeypatch):
+    kernel = cuda.jit(wait)
+    monkeypatch.setattr(cuda.config, "ENABLE_CUDASIM", 1)
+    with pytest.raises(RuntimeError, match="NUMBA_ENABLE_CUDASIM=1 switches off"):
+        tc.compile(kernel)
+
+
 def test_too_much_static_shared_memory_is_a_short_error():
     @cuda.jit
     def kernel(y):

@@ -120,6 +120,11 @@ def test_an_address_is_an_array_and_an_index():
     assert "needs an array in global memory" in compile_error(from_shared, x)
 
 
+def test_an_unknown_space_is_refused():
+    with pytest.raises(ptx.UsageError, match="got 'local'"):
+        ptx.address("local")
+
+
 def test_errors_are_those_of_the_bundled_instructions():
     def too_new(x):
         x[0] = warp_total(x[0])

@@ -52,6 +52,7 @@ MISTAKES = {
     "multiple of 1024 for dynamic_offset_bytes": lambda x, m: shared(dynamic_offset_bytes=512),
     "stage 2 is outside": lambda x, m: shared(stages=2)[2],
     "or one stage of one": lambda x, m: tile.copy(shared(stages=2), x, (0, 0)),
+    "needs an array to copy to or from": lambda x, m: tile.copy(shared(), shared(), (0, 0)),
     "index of 2 integers": lambda x, m: tile.copy(shared(), x, 0),
     "a tensor map goes with tile.copy_async": lambda x, m: tile.copy(shared(), m, (0, 0)),
     "only with a tensor map": lambda x, m: tile.copy_async(shared(), x, (0, 0), multicast=2),
@@ -121,11 +122,18 @@ def test_one_kernel_has_one_count_of_warps():
         (HALVES, (8, 4), "multiple of 16 bytes"),
         (HALVES, (8, 0), "at least one row"),
         (HALVES, (8,), "(rows, columns)"),
+        (HALVES, 64, "(rows, columns)"),
     ],
 )
 def test_a_map_that_cannot_be_made(array, shape, words):
     with pytest.raises(TypeError, match=re.escape(words)):
         tile.tensor_map(array, shape)
+
+
+@pytest.mark.parametrize("options", [{"order": "C"}, {"blocks": 0}], ids=str)
+def test_a_box_that_cannot_be_made(options):
+    with pytest.raises(TypeError, match='"row" or "col" and at least one block'):
+        tile.box((64, 64), np.float16, **options)
 
 
 def ones(y):
