@@ -10,14 +10,14 @@ import math
 from typing import Any
 
 from numba_tc._families import products
-from numba_tc._families.addressing import matrix_order, require_always, require_unit_stride
+from numba_tc._families.addressing import matrix_order, require_unit_stride
 from numba_tc._fragment import Fragment, FragmentType, TypeMaker, as_fragment, as_fragment_type, as_shape
 from numba_tc._isa import dtypes
 from numba_tc._isa import wmma as table
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction
 from numba_tc._staging.backend import active
-from numba_tc._staging.control import require
+from numba_tc._staging.control import require, require_always
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.memory import Array, as_array
 from numba_tc._staging.operation import operation

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from numba_tc._integers import ceil_div
-from numba_tc._isa.dtypes import int64
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space
 from numba_tc._staging.backend import active
-from numba_tc._staging.control import require, when
+from numba_tc._staging.control import require, require_always, when
 from numba_tc._staging.memory import Array
-from numba_tc._staging.values import Scalar, Value, cast
+from numba_tc._staging.values import Scalar, Value
 
 
 def require_unit_stride(array: Array, axis: int) -> None:
@@ -22,14 +21,6 @@ def require_unit_stride(array: Array, axis: int) -> None:
     adjacent = (stride == array.dtype.nbytes) | (array.shape[axis] <= 1)
     rule = f"needs adjacent elements along axis {axis % array.ndim} of {array}, got a stride of {{}} bytes"
     require_always(adjacent, rule, stride)
-
-
-def require_always(condition: Scalar, message: str, *details: Scalar) -> None:
-    """`require`, enforced on the GPU without `debug=True` too."""
-    if isinstance(condition, Value):
-        active().require(condition, message, [cast(detail, int64) for detail in details])
-    else:
-        require(condition, message, *details)
 
 
 def run_axis(array: Array) -> int:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numba_tc._families.addressing import require_always
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space
 from numba_tc._staging.backend import active
-from numba_tc._staging.control import require
+from numba_tc._staging.control import require, require_always
 from numba_tc._staging.memory import Array
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, select

@@ -76,11 +76,16 @@ def require(condition: Scalar, message: str, *details: Scalar) -> None:
 
     One that constants break is a compile-time error. Otherwise the simulator and `debug=True` enforce it.
     """
-    if not isinstance(condition, Value):
-        if not condition:
-            raise UsageError(message.format(*details))
-    elif active().checked:
+    if not isinstance(condition, Value) or active().checked:
+        require_always(condition, message, *details)
+
+
+def require_always(condition: Scalar, message: str, *details: Scalar) -> None:
+    """`require`, enforced on the GPU without `debug=True` too."""
+    if isinstance(condition, Value):
         active().require(condition, message, [cast(detail, dtypes.int64) for detail in details])
+    elif not condition:
+        raise UsageError(message.format(*details))
 
 
 def call(function: Any, *args: Any) -> Any:
