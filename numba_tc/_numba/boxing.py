@@ -5,7 +5,6 @@ While typing there is no builder, and every LLVM value is None.
 
 from __future__ import annotations
 
-import math
 from functools import singledispatch
 from typing import Any
 
@@ -16,7 +15,7 @@ from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._numba.numba_types import PlacedArray, StagedType, dtype_of, scalar_type, staged_type
 from numba_tc._staging.backend import active
-from numba_tc._staging.memory import Array
+from numba_tc._staging.memory import Array, contiguous_strides
 from numba_tc._staging.structs import flatten, unflatten
 from numba_tc._staging.values import Value, cast
 
@@ -111,7 +110,7 @@ def _(numba_type: Any, value: Any) -> Any:
         if strides and numba_type.layout != "A":
             strides[-1 if numba_type.layout == "C" else 0] = dtype.nbytes
     else:
-        strides = [dtype.nbytes * math.prod(shape[axis + 1 :]) for axis in axes]
+        strides = list(contiguous_strides(shape, dtype.nbytes))
     space: Any = getattr(numba_type, "space", "generic")
     pointer = Value(dtypes.pointer, data)
     return Array(pointer, shape, tuple(strides), dtype, numba_type.layout, space, not numba_type.mutable)

@@ -18,7 +18,7 @@ from numba_tc._sim import scalars
 from numba_tc._sim.memory import GlobalMemory
 from numba_tc._sim.places import Vector, current_site, lanes_of
 from numba_tc._staging.backend import active, caller
-from numba_tc._staging.memory import Array
+from numba_tc._staging.memory import Array, contiguous_strides
 from numba_tc._staging.operation import Operation
 from numba_tc._staging.values import Scalar, Value, cast
 
@@ -51,10 +51,6 @@ def _out_of_bounds(index: Any, shape: tuple[int, ...]) -> HazardError:
         f"  reached in {thread.warp.name(lanes_of(1 << thread.lane))}\n    {current_site()}\n"
         "  cure: compare the index with the array's shape first"
     )
-
-
-def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(eq=False, slots=True)

@@ -16,12 +16,12 @@ from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
 from numba_tc._sim import math_api, memory, scalars
-from numba_tc._sim.arrays import DeviceArray, LocalArray, contiguous_strides, converted
+from numba_tc._sim.arrays import DeviceArray, LocalArray, converted
 from numba_tc._sim.hazards import ATOMIC
 from numba_tc._sim.instructions import meetings, threads
 from numba_tc._sim.places import EVERY_LANE, LANE_IDS, WARP, Vector, bits_of, lanes_of
 from numba_tc._staging.backend import caller
-from numba_tc._staging.memory import Array, allocate_shared, shared_alignment
+from numba_tc._staging.memory import Array, allocate_shared, contiguous_strides, shared_alignment
 from numba_tc._staging.operation import Operation
 from numba_tc._staging.structs import Static
 from numba_tc._staging.values import Scalar, Value, cast
