@@ -19,6 +19,7 @@ from numba_tc._integers import ceil_div
 from numba_tc._isa import cluster as cluster_isa
 from numba_tc._isa import dtypes, targets
 from numba_tc._isa.errors import UsageError
+from numba_tc._isa.grids import checked_launch
 from numba_tc._isa.targets import Target
 from numba_tc._sim import scalars
 from numba_tc._sim.arrays import DeviceArray
@@ -34,19 +35,10 @@ from numba_tc._staging.operation import Operation
 from numba_tc._staging.tensor_map import StagedTensorMap
 from numba_tc._staging.values import Value
 
-_MOST_THREADS, _LARGEST_CLUSTER = 1024, 16
-_LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 # In rounds, each of which gives every warp a turn.
 _LONGEST_FLIGHT = 64
 _POLLS_BEFORE_NEXT_CLUSTER = 32
 _POLLS_BEFORE_DEADLOCK = 2000
-
-
-def _sizes(given: Any, name: str, largest: tuple[int, ...]) -> Dim3:
-    sizes = tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
-    if not 1 <= len(sizes) <= 3 or not all(1 <= size <= most for size, most in zip(sizes, largest)):
-        raise UsageError(f"needs a {name} of one to three sizes from 1 up to {largest}, got {given}")
-    return Dim3.of(*sizes)
 
 
 @dataclass(frozen=True)
@@ -80,18 +72,15 @@ class Launch:
 
     def __init__(self, simulation: Simulation, grid: Any, block: Any, shared_bytes: int) -> None:
         self.target = simulation.target
-        self.grid, self.block = _sizes(grid, "grid", _LARGEST_GRID), _sizes(block, "block", _LARGEST_BLOCK)
-        if math.prod(self.block) > _MOST_THREADS:
-            raise UsageError(f"needs a block of at most {_MOST_THREADS} threads, got {block}")
+        grid, block, shared_bytes = checked_launch(grid, block, shared_bytes)
+        self.grid, self.block = Dim3.of(*grid), Dim3.of(*block)
         self.thread_indices = self.block.points()
         warps = ceil_div(len(self.thread_indices), WARP)
         padded = np.resize(np.array(self.thread_indices, np.int32), (warps, WARP, 3))
         self.thread_index_vectors: Vector = np.ascontiguousarray(padded.transpose(0, 2, 1))
 
-        self.memory, self.shared_layout = (
-            GlobalMemory(simulation.keep_alignment),
-            SharedLayout(self.target, shared_bytes),
-        )
+        self.memory = GlobalMemory(simulation.keep_alignment)
+        self.shared_layout = SharedLayout(self.target, shared_bytes)
         self.namespace = Namespace()
         self.function = self.namespace.simulated(simulation.kernel)
         self.sample_results: dict[Any, list[Any]] = {}
@@ -122,7 +111,7 @@ class Launch:
                 given = "×".join(map(str, self.block)).removesuffix("×1").removesuffix("×1")
                 raise UsageError(f"needs a block of {value[0]} threads, got one of {given}")
             return
-        sizes = _sizes(value, "cluster", (_LARGEST_CLUSTER,) * 3)
+        sizes = Dim3.of(*value)
         if sizes == self.cluster:
             return
         if math.prod(self.cluster) > 1 or self._started > 1:

@@ -56,6 +56,8 @@ def test_an_argument_is_as_aligned_as_its_copy_on_a_device():
     ("configuration", "args", "message"),
     [
         ((0, 32), (np.ones(1), np.ones(1)), "needs a grid"),
+        ((64 / 32, 32), (np.ones(1), np.ones(1)), "needs a grid of one to three integers"),
+        ((1, 1, 0, -16), (np.ones(1), np.ones(1)), "0 or more bytes"),
         ((1, (32, 33)), (np.ones(1), np.ones(1)), "at most 1024 threads"),
         (1, (np.ones(1), np.ones(1)), r"needs \[grid, block\]"),
         ((1, 1, 0, 300_000), (np.ones(1), np.ones(1)), "300000 bytes of shared memory"),
