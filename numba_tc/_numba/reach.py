@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from numba.cuda import types
@@ -12,6 +12,7 @@ from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher
 
 from numba_tc._numba.numba_types import StagedType
+from numba_tc._python import names_in
 from numba_tc._staging.structs import Static
 from numba_tc._staging.unroll import unroll
 
@@ -41,7 +42,7 @@ def names_library(function: FunctionType, seen: set[FunctionType]) -> bool:
 
 def _named(function: FunctionType) -> Iterator[Any]:
     """Its globals and closure cells, and what it can take from the modules and tuples among them."""
-    names, seen = set(_names(function.__code__)), set()
+    names, seen = set(names_in(function.__code__)), set()
     pending = [function.__globals__[name] for name in names & function.__globals__.keys()]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # a cell that is still empty
@@ -54,13 +55,6 @@ def _named(function: FunctionType) -> Iterator[Any]:
         elif isinstance(value, tuple):
             pending += value
         yield value
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for nested in code.co_consts:
-        if isinstance(nested, CodeType):
-            yield from _names(nested)
 
 
 def _bodies(value: Any) -> list[FunctionType]:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from numba_tc._isa.dtypes import DType
+from numba_tc._python import nested_code
 
 # What these define follows from their versions, which the disk cache adds to its keys.
 _VERSIONED = frozenset({"llvmlite", "ml_dtypes", "numba", "numba_tc", "numpy", *sys.stdlib_module_names})
@@ -125,16 +126,9 @@ def _public_name(item: Any) -> str | None:
     return f"{module}.{name}" if item is found or item is getattr(found, "__wrapped__", None) else None
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
 @functools.lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> list[str]:
-    instructions = (instruction for inner in _nested(code) for instruction in dis.get_instructions(inner))
+    instructions = (instruction for inner in nested_code(code) for instruction in dis.get_instructions(inner))
     return sorted({each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
 
 

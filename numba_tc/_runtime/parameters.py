@@ -14,6 +14,7 @@ import numpy as np
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.signature import ArgumentType, TupleType
+from numba_tc._python import tuple_like
 from numba_tc._runtime.strides import Sizes
 from numba_tc._runtime.view import element_type
 
@@ -51,8 +52,7 @@ def mapped(item: Any, function: Callable[[Any], Any]) -> Any:
     """The same nested tuples, named or not, around other leaves."""
     if not isinstance(item, tuple):
         return function(item)
-    children = [mapped(child, function) for child in item]
-    return item._make(children) if hasattr(item, "_make") else tuple(children)
+    return tuple_like(item, [mapped(child, function) for child in item])
 
 
 def type_of(item: Any, leaf_type: Callable[[Any], ArgumentType]) -> ArgumentType:

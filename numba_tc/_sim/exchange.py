@@ -15,6 +15,7 @@ import numpy as np
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
+from numba_tc._python import tuple_like
 from numba_tc._sim import scalars
 from numba_tc._sim.arrays import DeviceArray, LocalArray
 from numba_tc._sim.places import WARP, Lanes, lanes_of
@@ -160,7 +161,7 @@ class Gatherer:
         if all(map(operator.is_, column, repeat(first))):
             return self._uniform(first)
         if isinstance(first, tuple):
-            return _like(first, [self.gather(part) for part in zip(*column)])
+            return tuple_like(first, [self.gather(part) for part in zip(*column)])
         if isinstance(first, DeviceArray | LocalArray):
             return self._arrays([self._placed(array) for array in column])
         if isinstance(first, FunctionType):
@@ -181,7 +182,7 @@ class Gatherer:
             array.staged = array.staged or Gatherer(self._batch, [0])._arrays([array])
             return array.staged
         if isinstance(item, tuple):
-            return _like(item, [self._uniform(part) for part in item])
+            return tuple_like(item, [self._uniform(part) for part in item])
         if (dtype := scalars.dtype_of(item)) and not _passes_for_literal(item):
             return self.value([item], dtype)
         return self._batch.launch.namespace.original(item)
@@ -222,10 +223,6 @@ def _passes_for_literal(number: Any) -> bool:
     return scalars.is_weak(type(number)) and not (type(number) is int and abs(number) >= 2**30)
 
 
-def _like(model: tuple[Any, ...], parts: list[Any]) -> tuple[Any, ...]:
-    return model._make(parts) if hasattr(model, "_make") else tuple(parts)
-
-
 def _merge(lanes: Lanes, inside: Any, outside: Any) -> Any:
     """Objects that different lanes made apart, as one."""
     if inside is outside:
@@ -234,7 +231,7 @@ def _merge(lanes: Lanes, inside: Any, outside: Any) -> Any:
         dtype = (inside if isinstance(inside, Value) else outside).dtype
         return Value(dtype, np.where(lanes.mask, cast(inside, dtype).raw, cast(outside, dtype).raw))
     if isinstance(inside, tuple) and isinstance(outside, tuple) and len(inside) == len(outside):
-        return _like(inside, [_merge(lanes, *pair) for pair in zip(inside, outside)])
+        return tuple_like(inside, [_merge(lanes, *pair) for pair in zip(inside, outside)])
     if isinstance(inside, Struct) and type(inside) is type(outside):
         names = inside.__dataclass_fields__  # type: ignore[attr-defined]
         return inside.replaced(**{n: _merge(lanes, getattr(inside, n), getattr(outside, n)) for n in names})

@@ -21,6 +21,7 @@ from numba_tc._isa import dtypes, targets
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.grids import checked_launch
 from numba_tc._isa.targets import Target
+from numba_tc._python import tuple_like
 from numba_tc._sim import scalars
 from numba_tc._sim.arrays import DeviceArray
 from numba_tc._sim.bank_conflicts import BankConflicts
@@ -158,7 +159,7 @@ class Launch:
             return DeviceArray.of(arg, self.memory, name)
         if isinstance(arg, tuple):
             parts = [self._argument(part, f"{name}[{index}]") for index, part in enumerate(arg)]
-            return arg._make(parts) if hasattr(arg, "_make") else tuple(parts)
+            return tuple_like(arg, parts)
         if hasattr(arg, "layout") and not getattr(arg, "on_device", True):
             address = Value(dtypes.uint64, np.full(WARP, self.memory.place_tensor_map(arg), np.uint64))
             return Shared(StagedTensorMap(address, arg.layout, arg.readonly), lanes_of(EVERY_LANE))

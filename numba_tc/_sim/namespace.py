@@ -7,15 +7,15 @@ import cmath
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
 from functools import cache
-from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
 from numba_tc._isa import dtypes
+from numba_tc._python import names_in, tuple_like
 from numba_tc._sim import cuda_api, math_api, scalars
 from numba_tc._sim.arrays import LocalArray
 from numba_tc._sim.places import SITES
@@ -39,13 +39,6 @@ def _replacements() -> dict[int, Any]:
     pairs += [(getattr(builtins, name), item) for name, item in math_api.BUILTINS.items()]
     pairs.append((np.where, lambda condition, if_true, if_false: if_true if condition else if_false))
     return {id(real): item for real, item in pairs if real is not None and not isinstance(real, int)}
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 class _Attributes:
@@ -106,8 +99,7 @@ class Namespace:
             with contextlib.suppress(TypeError):
                 return scalars.scalar_type(dtypes.of(item))
         if isinstance(item, tuple):
-            parts = [self.simulated(part) for part in item]
-            return item._make(parts) if hasattr(item, "_make") else tuple(parts)
+            return tuple_like(item, map(self.simulated, item))
         is_configuration = dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace)
         if is_configuration and not (callable(item) or isinstance(item, Static | Struct | dtypes.DType)):
             return _Attributes(item, self)
@@ -118,7 +110,7 @@ class Namespace:
         cells = tuple(CellType() for _ in function.__closure__ or ())
         copy = FunctionType(function.__code__, scope, function.__name__, None, cells)
         self._remember(item, copy)  # first, since functions can refer to each other
-        for name in _names(function.__code__):
+        for name in names_in(function.__code__):
             if name in function.__globals__:
                 scope[name] = self.simulated(function.__globals__[name])
         for cell, real in zip(cells, function.__closure__ or ()):
