@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,9 +17,8 @@ from numba_tc.linalg import costs
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.kernels import copy
 from numba_tc.linalg.packing import run_alignment
-from numba_tc.linalg.problem import Arguments, Problem, Prologue
+from numba_tc.linalg.problem import Arguments, Change, Problem, Prologue, changed
 
-Change = Callable[[Tensor], Tensor]
 _MOST_GATHERED_BYTES = 1 << 30
 
 
@@ -39,10 +38,6 @@ def record_copy(program: Program, destination: Tensor, source: Tensor) -> None:
     program.launch(copy.build(), ceil_div(words[0].size, copy.THREADS), copy.THREADS, *words, overlap=True)
 
 
-def _changed(arguments: Arguments, change: Change) -> Arguments:
-    return tuple(change(item) if isinstance(item, Tensor) else item for item in arguments)
-
-
 def _mapped(problem: Problem, change: Change, change_b: Change | None = None) -> Problem:
     """Change every tensor. Those of `b` and its prologue may have a change of their own."""
     change_b, first, second = change_b or change, problem.prologue_a, problem.prologue_b
@@ -50,9 +45,9 @@ def _mapped(problem: Problem, change: Change, change_b: Change | None = None) ->
         problem,
         a=change(problem.a),
         b=change_b(problem.b),
-        prologue_a=first and Prologue(first.step, _changed(first.operands, change)),
-        prologue_b=second and Prologue(second.step, _changed(second.operands, change_b)),
-        operands=_changed(problem.operands, change),
+        prologue_a=first and first.changed(change),
+        prologue_b=second and second.changed(change_b),
+        operands=changed(problem.operands, change),
         results=tuple(map(change, problem.results)),
     )
 
@@ -111,9 +106,7 @@ def _with_fewer_axes(problem: Problem) -> Problem | None:
 
 def _with_more_rows(problem: Problem) -> Problem | None:
     """Matrices that meet one and the same `b`, and lie one below the other, are one taller matrix."""
-    steps = problem.epilogue, *([problem.prologue_a.step] if problem.prologue_a else [])
-    counts_rows = any(operand.kind is Kind.ROW_INDEX for step in steps for operand in step.operands)
-    if counts_rows or (problem.reduction and problem.axis == -2):
+    if problem.counts_rows or (problem.reduction and problem.axis == -2):
         return None
     with_rows, of_b = _tensors(problem)
     for axis in range(problem.a.ndim - 2):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from numba_tc._runtime.view import View
 from numba_tc.linalg import batching, planning, promotion
 from numba_tc.linalg.operands import Matrices, Stage, stage
 from numba_tc.linalg.planning import Choice, Config
-from numba_tc.linalg.problem import Problem, Prologue
+from numba_tc.linalg.problem import Precision, Problem, Prologue
 from numba_tc.linalg.reduction import OPERATIONS, Reduction
 from numba_tc.linalg.request import ARRAY, Form, Fused, Request
 
-_PRECISIONS = ("full", "ieee", "tf32", "fast")
+_PRECISIONS = get_args(Precision)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from numba_tc._integers import ceil_div, round_up
-from numba_tc._runtime.tensor import Tensor
-from numba_tc.linalg.epilogue import Epilogue, Kind
-from numba_tc.linalg.problem import Arguments, Problem, Prologue
+from numba_tc.linalg.problem import Problem, changed
 
 _UNITS = (1, 256, 256)
 """Cuts of the batch, of the rows and of the columns come at multiples of these, which tiles divide."""
@@ -17,31 +15,22 @@ _LEAST_SAVING = 0.05
 
 
 def _portion(problem: Problem, batch: slice, rows: slice, columns: slice) -> Problem:
-    def cut(arguments: Arguments, *index: slice) -> Arguments:
-        return tuple(item[index] if isinstance(item, Tensor) else item for item in arguments)
-
-    first, second, whole = problem.prologue_a, problem.prologue_b, slice(None)
+    first, second = problem.prologue_a, problem.prologue_b
     return replace(
         problem,
         a=problem.a[batch, rows],
-        b=problem.b[batch, whole, columns],
-        prologue_a=first and Prologue(first.step, cut(first.operands, batch, rows)),
-        prologue_b=second and Prologue(second.step, cut(second.operands, batch, whole, columns)),
-        operands=cut(problem.operands, batch, rows, columns),
+        b=problem.b[batch, :, columns],
+        prologue_a=first and first.changed(lambda tensor: tensor[batch, rows]),
+        prologue_b=second and second.changed(lambda tensor: tensor[batch, :, columns]),
+        operands=changed(problem.operands, lambda tensor: tensor[batch, rows, columns]),
         results=tuple(result[(batch, rows, columns)[: result.ndim]] for result in problem.results),
     )
 
 
 def _axes_to_cut(problem: Problem) -> list[int]:
     """Not one that is reduced, nor one whose indices a fused function is given."""
-
-    def counts(kind: Kind, *steps: Epilogue) -> bool:
-        return any(operand.kind is kind for step in steps for operand in step.operands)
-
-    a, b = problem.factors
-    keeps_rows = counts(Kind.ROW_INDEX, problem.epilogue, a.step)
-    keeps_columns = counts(Kind.COLUMN_INDEX, problem.epilogue, b.step.transposed()) or problem.reduction
-    return [0, *[1] * (not keeps_rows), *[2] * (not keeps_columns)]
+    keeps_columns = problem.reduction or problem.transposed().counts_rows
+    return [0, *[1] * (not problem.counts_rows), *[2] * (not keeps_columns)]
 
 
 def portions(problem: Problem, workspace_bytes: Callable[[Problem], int], budget_bytes: int) -> list[Problem]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from numba_tc._isa.dtypes import DType, float32
 from numba_tc._runtime.tensor import Scalar, Tensor
-from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction
 
 Precision = Literal["full", "ieee", "tf32", "fast"]
@@ -15,8 +16,15 @@ Arguments = tuple[Tensor | Scalar | int, ...]
 """What a kernel is given for each operand of an epilogue: arrays are broadcast to the matrix's shape."""
 
 
+Change = Callable[[Tensor], Tensor]
+
+
+def changed(arguments: Arguments, change: Change) -> Arguments:
+    return tuple(change(item) if isinstance(item, Tensor) else item for item in arguments)
+
+
 def _transposed(arguments: Arguments) -> Arguments:
-    return tuple(item.swapaxes(-2, -1) if isinstance(item, Tensor) else item for item in arguments)
+    return changed(arguments, lambda tensor: tensor.swapaxes(-2, -1))
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,9 @@ class Prologue:
 
     def transposed(self) -> Prologue:
         return Prologue(self.step.transposed(), _transposed(self.operands))
+
+    def changed(self, change: Change) -> Prologue:
+        return Prologue(self.step, changed(self.operands, change))
 
 
 @dataclass(frozen=True)
@@ -126,6 +137,12 @@ class Problem:
     def rounds_to_tf32(self) -> bool:
         """Whether the factors lose 13 bits. The ordinary cores imitate that, so that plans agree."""
         return self.precision == "tf32" and self.a_dtype is float32
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a fused function is given the product's rows, which must then keep their numbers."""
+        steps = self.epilogue, *([self.prologue_a.step] if self.prologue_a else [])
+        return any(operand.kind is Kind.ROW_INDEX for step in steps for operand in step.operands)
 
     @property
     def factors(self) -> tuple[Factor, Factor]:

@@ -10,8 +10,10 @@ import numpy as np
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType, complex64, complex128, float32, float64, int32
 
-_MULTIPLIED = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
-_MULTIPLIED += ("int8", "uint8", "float8_e4m3fn", "float8_e5m2")  # type: ignore[assignment]
+_MULTIPLIED = (
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *("int8", "uint8", "float8_e4m3fn", "float8_e5m2"),
+)
 _NOT_STORED = (dtypes.bit, dtypes.int4, dtypes.uint4, dtypes.tfloat32, dtypes.pointer)
 
 
