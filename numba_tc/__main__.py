@@ -6,6 +6,7 @@ import platform
 import sys
 import time
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
@@ -57,7 +58,7 @@ def _multiply(size: int) -> bool:
     return bool(error <= _TOLERANCE)
 
 
-def _print_speed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+def _print_speed(a: Any, b: Any, out: Any) -> None:
     start, end = cuda.event(), cuda.event()
     tc.gemm(a, b, out=out)
     start.record()

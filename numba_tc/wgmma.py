@@ -15,7 +15,6 @@ from numba_tc._isa import dtypes, layouts
 from numba_tc._isa import wgmma as isa
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.tensor_map import GRANULE_BYTES, require_swizzle, swizzle_period
-from numba_tc._isa.wgmma import dense
 from numba_tc._staging.control import require
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.operation import operation
@@ -208,7 +207,7 @@ def mma_async(
     else:
         raise UsageError(f'needs a wgmma.descriptor or an "a" fragment of wgmma for a, got {a}')
     in_registers, saturates = isinstance(a, Fragment), constant(satfinite, "satfinite", bool)
-    record = dense(result_type.shape[1], a_dtype, b.dtype, result_type.dtype, in_registers, saturates)
+    record = isa.dense(result_type.shape[1], a_dtype, b.dtype, result_type.dtype, in_registers, saturates)
     if record.shape != result_type.shape:
         raise UsageError(f"needs an accumulator of the shape {record.shape} for {a_dtype}, got {result_type}")
     negations = constant(negate_a, "negate_a", bool), constant(negate_b, "negate_b", bool)

@@ -38,10 +38,8 @@ def fragment(role: Any, shape: Any, dtype: Any) -> FragmentType:
     """
     shape, dtype = as_shape(shape), dtypes.of(dtype)
     table.table().require_operand(role, shape, dtype)
-    count, laid_out_for = (
-        table.element_count(role, shape, dtype),
-        None if role == "accumulator" else dtype.bits,
-    )
+    count = table.element_count(role, shape, dtype)
+    laid_out_for = None if role == "accumulator" else dtype.bits
     return FragmentType("wmma", role, shape, dtype, count, None, laid_out_for=laid_out_for)
 
 

@@ -1,4 +1,4 @@
-"""The error for a rule that is broken before anything runs."""
+"""The errors for a rule that is broken before anything runs, and for one that the simulator sees broken."""
 
 
 class UsageError(TypeError, ValueError):

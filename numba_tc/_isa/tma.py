@@ -5,7 +5,7 @@ from functools import cache
 from itertools import product
 from typing import Literal
 
-from numba_tc._isa import targets
+from numba_tc._isa import mbarrier, targets
 from numba_tc._isa.dtypes import (
     DType,
     bfloat16,
@@ -56,7 +56,7 @@ _BOX = "[$tensorMap, $tensorCoords]"
 _MAP = address("generic", 64)
 _BOX_IN_SHARED = address("shared", SHARED_ALIGNMENT)
 _SHARED, _GLOBAL = address("shared", GRANULE_BYTES), address("global", GRANULE_BYTES)
-_SIZE, _BARRIER = {"size": source(uint32)}, {"mbar": address("shared", 8)}
+_SIZE, _BARRIER = {"size": source(uint32)}, {"mbar": address("shared", mbarrier.NBYTES)}
 
 
 def _copy(

@@ -37,8 +37,7 @@ def _read_tuple(items: tuple[Any, ...]) -> tuple[Any, Hashable]:
 
 def _read_map(mapped: TensorMap) -> tuple[Any, Hashable]:
     if mapped.identity is None:
-        if not mapped.on_device:
-            raise TypeError("got a tensor map of a host array: make it from tc.to_device(array)")
+        mapped.require_on_device()
         view = mapped.view
         signature = token((mapped.layout, view.readonly, view.device, view.stream, library_of(view.owner)))
         mapped.identity = ctypes.string_at(mapped.storage, tensor_map.NBYTES), signature
@@ -50,9 +49,7 @@ def _read_number(number: Any) -> tuple[Any, type]:
 
 
 def _read_integer(number: int) -> tuple[Any, Hashable]:
-    return number, int if -0x8000000000000000 <= number < 0x8000000000000000 else parameters.scalar_type(
-        number
-    )
+    return number, int if -(2**63) <= number < 2**63 else parameters.scalar_type(number)
 
 
 def _read_hinted(hinted: Any) -> tuple[Any, Any]:

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from numba_tc._isa import targets
+from numba_tc._isa import cluster, targets
 from numba_tc._runtime.driver import Config, api, call, initialize, set_attribute
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.view import View
 
-PORTABLE_CLUSTER_SIZE = 8
+PORTABLE_CLUSTER_SIZE = cluster.MOST_BLOCKS
 
 # The pool gives whatever it holds beyond this back to the driver at the next synchronisation.
 _RETAINED_WORKSPACE_BYTES = 1 << 30

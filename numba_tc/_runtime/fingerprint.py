@@ -288,9 +288,7 @@ class _Walk:
                 reached = id(subject) in self._seen or name in self._attributes or is_operator
                 if reached and id(implementation) not in self._seen:
                     described.append(self.describe(implementation))
-                    if isinstance(
-                        implementation, type
-                    ):  # Typed here, but lowered by code that we cannot find.
+                    if isinstance(implementation, type):  # Its lowering is code that we cannot find.
                         self.unknown.append(implementation)
             if len(described) == count:
                 return described

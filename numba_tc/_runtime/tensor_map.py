@@ -73,12 +73,8 @@ class TensorMap(HasBoxLayout):
         layout.outer_strides(view.shape, view.strides)
         self.layout, self.fill = layout, fill
         self.readonly = view.readonly or not layout.stores_stay_inside(view.shape)
-        self.pointer, self.shape, self.strides, self.owner = (
-            view.pointer,
-            view.shape,
-            view.strides,
-            view.owner,
-        )
+        self.pointer, self.owner = view.pointer, view.owner
+        self.shape, self.strides = view.shape, view.strides
         self.view, self.on_device = view, view.device is not None
         self.identity: tuple[bytes, object] | None = None
         """Its bytes and its signature, which `tc.jit` works out once."""
@@ -98,9 +94,12 @@ class TensorMap(HasBoxLayout):
     @property
     def value(self) -> Any:
         """What Numba's own launcher hands to cuda.core."""
+        self.require_on_device()
+        return self._descriptor
+
+    def require_on_device(self) -> None:
         if not self.on_device:
             raise TypeError("got a tensor map of a host array: make it from tc.to_device(array)")
-        return self._descriptor
 
     def __repr__(self) -> str:
         return f"<tensor map of {self.layout} over shape {self.shape}>"

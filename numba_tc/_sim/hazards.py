@@ -20,6 +20,7 @@ from numba_tc._sim.places import WARP, Lanes, Site, Vector, lanes_of
 if TYPE_CHECKING:
     from numba_tc._sim.scheduler import Warp
 
+BOUNDS_CURE = "keep the index, and the bytes that follow it, inside the array"
 _BARRIER_CURE = (
     "put a barrier that both sides take part in between them: cuda.syncthreads(), or cluster.sync()"
 )
@@ -165,7 +166,7 @@ class History:
             report(
                 f"out of bounds: {self._name_byte(int(where[found == UNALLOCATED][0]))}",
                 access.describe("reached"),
-                cure="keep the index, and the bytes that follow it, inside the array",
+                cure=BOUNDS_CURE,
             )
         return distinct
 

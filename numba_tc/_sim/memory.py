@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from numba_tc._integers import round_up
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Space
 from numba_tc._isa.targets import Target
-from numba_tc._sim.hazards import FRESH, Access, History, report
+from numba_tc._sim.hazards import BOUNDS_CURE, FRESH, Access, History, report
 from numba_tc._sim.places import Site, Vector
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ GRANULE = 16
 _FIRST_ARRAY = 2
 _ALIGNMENT = 256
 _DYNAMIC_START = 1024
-_BOUNDS_CURE = "keep the index, and the bytes that follow it, inside the array"
 
 
 def host_bytes(pointer: int, nbytes: int) -> Vector:
@@ -57,7 +57,7 @@ class Allocation:
                 f"out of bounds: {nbytes} bytes from byte {starts[outside][0]} of {self.name}, "
                 f"which has {len(self.bytes)}",
                 access.describe("reached"),
-                cure=_BOUNDS_CURE,
+                cure=BOUNDS_CURE,
             )
         return starts[:, None] + np.arange(nbytes)
 
@@ -88,7 +88,7 @@ class GlobalMemory:
         found = self._regions[region] if 0 <= region < len(self._regions) else None
         if not isinstance(found, Allocation):
             problem = "out of bounds: an address that is in no array in global memory"
-            report(problem, access.describe("reached"), cure=_BOUNDS_CURE)
+            report(problem, access.describe("reached"), cure=BOUNDS_CURE)
         return found
 
     def require_landed(self, access: Access, host_addresses: Vector) -> None:
@@ -127,7 +127,7 @@ class SharedLayout:
             self._static_bytes += nbytes
             self._require_fit()
             last = self.arrays[-1]
-            start = -(-(last.start + last.nbytes + GRANULE) // alignment) * alignment
+            start = round_up(last.start + last.nbytes + GRANULE, alignment)
             self._by_key[key] = SharedArray(start, nbytes, f"the shared array of line {site.line}")
             self.arrays.append(self._by_key[key])
         return self._by_key[key]

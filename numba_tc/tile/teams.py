@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba_tc import tma, warp
+from numba_tc._integers import ceil_div
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._staging.backend import active
@@ -98,7 +99,7 @@ def threads_of(warps: Any) -> tuple[Value, Scalar]:
 
 def barrier(warps: Any) -> None:
     if warps is None:
-        warp.barrier_sync(0, (threads_of(None)[1] + 31) // 32 * 32)
+        warp.barrier_sync(0, 32 * ceil_div(threads_of(None)[1], 32))
     else:
         as_team(warps).sync()
 
