@@ -44,3 +44,7 @@ def __getattr__(name: str) -> Any:
     linalg = importlib.import_module("numba_tc.linalg")
     globals().update({call: getattr(linalg, call) for call in _LIBRARY_CALLS})
     return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

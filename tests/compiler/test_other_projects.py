@@ -172,6 +172,7 @@ def test_the_import_leaves_other_kernels_unchanged(tmp_path):
 def test_the_import_does_not_load_what_it_can_do_without(tmp_path):
     script = """
 import sys, numba_tc
+assert "gemm" in dir(numba_tc)
 lazy = {"numba_tc.linalg", "numba_tc._sim", "torch", "cupy", "jax"}
 print(lazy & sys.modules.keys())
 """
