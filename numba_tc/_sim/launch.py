@@ -81,7 +81,8 @@ class Launch:
         self.thread_index_vectors: Vector = np.ascontiguousarray(padded.transpose(0, 2, 1))
 
         self.memory = GlobalMemory(simulation.keep_alignment)
-        self.shared_layout = SharedLayout(self.target, shared_bytes)
+        moves_shared = getattr(simulation.kernel, "moves_shared", False)
+        self.shared_layout = SharedLayout(self.target, shared_bytes, moves_shared)
         self.namespace = Namespace()
         self.function = self.namespace.simulated(simulation.kernel)
         self.sample_results: dict[Any, list[Any]] = {}
