@@ -70,7 +70,7 @@ MISTAKES = {
     "count of at least 1": lambda x, m: shared().fragments(A, (0, 0), 0),
     "in multiples of 8; got 4": lambda x, m: shared(order="col").fragments(A, (0, 0), 2, 4),
     "got (64, 32), (64, 64) and (64, 64)": lambda x, m: tile.matmul(shared(64, 32), shared(), zeros()),
-    "make the tiles of tc.tfloat32": lambda x, m: tile.matmul(zeros(), shared(), zeros()),
+    "make tiles of tc.tfloat32": lambda x, m: tile.matmul(zeros(), shared(), zeros()),
     "cannot multiply float16 by int8": lambda x, m: tile.matmul(shared(), shared(dtype=np.int8), zeros()),
     "got 8; 16 suits": lambda x, m: tile.matmul(
         shared(64, 8, np.int8, order="col"), shared(8, 64, np.int8), zeros(dtype=np.int32)
