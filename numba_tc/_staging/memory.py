@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,15 +10,11 @@ from typing import Any, Literal
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._isa.errors import UsageError
-from numba_tc._isa.instruction import Space
+from numba_tc._isa.instruction import Space, address_dtype
 from numba_tc._staging import control
 from numba_tc._staging.backend import active
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, narrowed
-
-
-def address_dtype(space: Space) -> DType:
-    return dtypes.uint32 if space == "shared" else dtypes.uint64
 
 
 def to_address(pointer: Value, space: Space) -> Value:
@@ -43,6 +40,10 @@ def shared_alignment(nbytes: int | None) -> int:
     if nbytes is None:
         return 1024
     return min(max(nbytes & -nbytes, 128 if nbytes >= 16 else 16), 1024)
+
+
+def contiguous_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def offset(address: Value, nbytes: Scalar) -> Value:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -81,6 +83,31 @@ def test_an_operation_of_your_own(machine, rng):
     assert_array_equal(run(machine, kernel, x), x.reshape(4, 8).max(axis=1).repeat(8))
 
 
+def test_the_compiled_sum_of_two_true_values_is_true():
+    either = ptx.operation(lambda x: (x == x) + (x == x))
+
+    @cuda.jit
+    def kernel(x):
+        x[0] = either(x[0])
+
+    assert re.search(r"mov\.\w+\s+%\w+, 1;|st\.global\S+\s+\S+, 1;", tc.compile(kernel, np.zeros(1, int)).ptx)
+
+
+def test_the_simulator_refuses_a_division_that_the_gpu_would_get_wrong():
+    divided = ptx.operation(lambda x, divisor: (x // divisor, x % divisor))
+
+    def kernel_for(divisor):
+        def kernel(x):
+            x[0], x[1] = divided(x[0], divisor)
+
+        return tc.simulate(cuda.jit(kernel))[1, 1]
+
+    kernel_for(4)(x := np.int32([-7, 0]))
+    assert tuple(x) == divmod(-7, 4)
+    with pytest.raises(tc.HazardError, match=r"not negative.*got -7 and 3"):
+        kernel_for(3)(np.int32([-7, 0]))
+
+
 def test_an_address_is_an_array_and_an_index():
     def kernel(x):
         x[0, 0], x[0, 1] = streaming_load((x, (1, 2)))
@@ -91,6 +118,11 @@ def test_an_address_is_an_array_and_an_index():
     x = np.zeros((2, 4), np.uint32)
     assert "ld.global.cs.v2.u32" in tc.compile(cuda.jit(kernel), x, target="sm_80").ptx
     assert "needs an array in global memory" in compile_error(from_shared, x)
+
+
+def test_an_unknown_space_is_refused():
+    with pytest.raises(ptx.UsageError, match="got 'local'"):
+        ptx.address("local")
 
 
 def test_errors_are_those_of_the_bundled_instructions():

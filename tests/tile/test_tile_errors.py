@@ -52,6 +52,7 @@ MISTAKES = {
     "needs tuples of tiles": lambda x, m: tile.overlay(((64, 64), np.float16), ((8, 8), np.float16)),
     "stage 2 is outside": lambda x, m: shared(stages=2)[2],
     "or one stage of one": lambda x, m: tile.copy(shared(stages=2), x, (0, 0)),
+    "needs an array to copy to or from": lambda x, m: tile.copy(shared(), shared(), (0, 0)),
     "index of 2 integers": lambda x, m: tile.copy(shared(), x, 0),
     "a tensor map goes with tile.copy_async": lambda x, m: tile.copy(shared(), m, (0, 0)),
     "only with a tensor map": lambda x, m: tile.copy_async(shared(), x, (0, 0), multicast=2),
@@ -69,7 +70,7 @@ MISTAKES = {
     "count of at least 1": lambda x, m: shared().fragments(A, (0, 0), 0),
     "in multiples of 8; got 4": lambda x, m: shared(order="col").fragments(A, (0, 0), 2, 4),
     "got (64, 32), (64, 64) and (64, 64)": lambda x, m: tile.matmul(shared(64, 32), shared(), zeros()),
-    "make the tiles of tc.tfloat32": lambda x, m: tile.matmul(zeros(), shared(), zeros()),
+    "make tiles of tc.tfloat32": lambda x, m: tile.matmul(zeros(), shared(), zeros()),
     "cannot multiply float16 by int8": lambda x, m: tile.matmul(shared(), shared(dtype=np.int8), zeros()),
     "got 8; 16 suits": lambda x, m: tile.matmul(
         shared(64, 8, np.int8, order="col"), shared(8, 64, np.int8), zeros(dtype=np.int32)
@@ -84,6 +85,7 @@ MISTAKES = {
     "cannot broadcast": lambda x, m: zeros() + zeros(64, 32),
     "pass warps=x.warps": lambda x, m: zeros() + zeros(warps=(2, 2)),
     "needs a scalar or a register tile": lambda x, m: zeros() + shared(),
+    "cannot subtract two booleans": lambda x, m: zeros(dtype=np.bool_) - zeros(dtype=np.bool_),
     "axis of 0 or 1": lambda x, m: zeros().sum(2),
     "elements that have an order": lambda x, m: zeros(dtype=np.complex64).max(0),
     "one of the 1×8 blocks": lambda x, m: zeros().fragment(1, 0),
@@ -120,11 +122,18 @@ def test_one_kernel_has_one_count_of_warps():
         (HALVES, (8, 4), "multiple of 16 bytes"),
         (HALVES, (8, 0), "at least one row"),
         (HALVES, (8,), "(rows, columns)"),
+        (HALVES, 64, "(rows, columns)"),
     ],
 )
 def test_a_map_that_cannot_be_made(array, shape, words):
     with pytest.raises(TypeError, match=re.escape(words)):
         tile.tensor_map(array, shape)
+
+
+@pytest.mark.parametrize("options", [{"order": "C"}, {"blocks": 0}], ids=str)
+def test_a_box_that_cannot_be_made(options):
+    with pytest.raises(TypeError, match='"row" or "col" and at least one block'):
+        tile.box((64, 64), np.float16, **options)
 
 
 def ones(y):
