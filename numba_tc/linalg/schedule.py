@@ -53,7 +53,7 @@ class Work(NamedTuple):
     columns: Any
     steps: Any
     last_corner: tuple[Any, ...]
-    """The row and the column at which the last tile starts."""
+    """The row and the column at which the last tile starts, if there are clusters."""
     share: Any
     """Each part's steps along K or, in a reduction, its tiles along N."""
     batches: tuple[Any, Any, Any]
@@ -74,6 +74,9 @@ class Job(Struct):
     row: Value
     column: Value
     """Of the first element, which lies outside the result where a cluster hangs over its edge."""
+    a_row: Value
+    b_column: Value
+    """The same, but inside the factors, since TMA is slow to fill a tile with zeros."""
     tiles: Scalar
     k: Scalar
     """Where its first step starts."""
@@ -109,6 +112,8 @@ class Schedule(Static):
         jobs, tiles_in_job, steps_in_tile = self.division(problem, parts)
         across, share = (parts, tiles_in_job) if self.reduces else (columns, steps_in_tile)
         band = min(self._band(problem, gpu), rows)
+        sides = zip((problem.m, problem.b.shape[2]), self.tile)
+        last_corner = tuple(np.int32((size - 1) // side * side) for size, side in sides)
         return Work(
             jobs=np.int32(jobs),
             jobs_in_part=_divisor(problem.batch * rows * across),
@@ -119,10 +124,7 @@ class Schedule(Static):
             rows=np.int32(rows),
             columns=np.int32(columns),
             steps=np.int32(steps),
-            last_corner=tuple(
-                np.int32((size - 1) // side * side)
-                for size, side in zip((problem.m, problem.b.shape[2]), self.tile)
-            ),
+            last_corner=() if self.cluster == (1, 1) else last_corner,
             share=np.int32(share),
             batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
             gate=problem.gate,
@@ -169,4 +171,5 @@ class Schedule(Static):
         if across > 1:
             column = column * across + cluster.rank() // down
         corner = row * self.tile[0], column * self.tile[1]
-        return Job(a_matrix, b_matrix, matrix, part, *corner, tiles, k, steps)
+        inside = map(smaller, corner, work.last_corner) if work.last_corner else corner
+        return Job(a_matrix, b_matrix, matrix, part, *corner, *inside, tiles, k, steps)

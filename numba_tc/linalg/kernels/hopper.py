@@ -104,23 +104,21 @@ def build(design: Design) -> Any:
             if consumers > 1:
                 warp.decrease_registers(producer_registers)
             if warp.index() == 4 * consumers:
-                last_row, last_column = work.last_corner
                 for number in range(cluster.index(), jobs, cluster.count()):
                     job = schedule.job(work, number)
                     for count in range(job.tiles):
-                        # A block whose tile is outside the result loads one inside, which TMA does sooner.
-                        row, column = min(job.row, last_row), min(job.column + count * n, last_column)
+                        column = job.b_column + count * n
                         for step in range(job.steps):
                             a_tile = a[ring.stage].part((0, 0), (design.loaded_rows, k))
                             b_tile, barrier = b[ring.stage], ring.barrier
-                            a_corner = job.a_matrix, row, job.k + step * k
+                            a_corner = job.a_matrix, job.a_row, job.k + step * k
                             b_corner = job.b_matrix, job.k + step * k, column
                             if warp.elect():
                                 ring.acquire(a_tile.nbytes + b_tile.nbytes)
                                 tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
                                 tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
-                        writer.prefetch(job.matrix, row, column)
+                        writer.prefetch(job.matrix, job.a_row, column)
         else:
             if consumers > 1:
                 warp.increase_registers(consumer_registers)
