@@ -22,7 +22,7 @@ from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, bitcast, cast, select
 from numba_tc.tile.register_tiles import RegisterTile, as_register_tile
-from numba_tc.tile.shared_tiles import SharedTile
+from numba_tc.tile.shared_tiles import Index, SharedTile
 from numba_tc.tile.teams import lane
 
 Pair = tuple[SharedTile | RegisterTile, SharedTile]
@@ -140,8 +140,13 @@ def _float64_fragments(
     return tuple(kind.holding([element(start, index) for index in range(kind.count)]) for start in starts)
 
 
-def _widened(fragments: Sequence[Fragment]) -> tuple[Fragment, ...]:
-    kind = mma.fragment(fragments[0].type.role, fragments[0].type.shape, dtypes.float64)
+def _load(
+    tile: SharedTile, kind: FragmentType, index: Index, shifts: Sequence[tuple[int, int]]
+) -> tuple[Fragment, ...]:
+    """float32 is loaded, unrounded, as fragments of tfloat32, which have the layout of those of float64."""
+    if tile.dtype is kind.dtype:
+        return tile.load_fragments(kind, index, shifts)
+    fragments = tile.load_fragments(mma.fragment(kind.role, kind.shape, dtypes.tfloat32), index, shifts)
     return tuple(
         kind.holding([cast(bitcast(register, dtypes.float32), dtypes.float64) for register in each.registers])
         for each in fragments
@@ -153,12 +158,12 @@ def multiply_in_warps(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
     tops, lefts = [16 * acc.grid[0] * i for i in range(down)], range(0, 8 * across, 8)
     for a, b in pairs:
         widens = a.dtype is b.dtype is dtypes.float32
-        if widens:  # The fragments of tfloat32 have the layout of those of float64, up to a K of 8.
+        if widens:  # `_load` needs a K that tfloat32 has too
             shape = _shape_for(acc.dtype, acc.dtype, acc.dtype, a.shape[1], deepest=8)
         else:
             shape = _shape_for(a.dtype, b.dtype, acc.dtype, a.shape[1])
         a_type, b_type = (
-            mma.fragment(role, shape, dtypes.tfloat32 if widens else x.dtype) for role, x in zip("ab", (a, b))
+            mma.fragment(role, shape, acc.dtype if widens else x.dtype) for role, x in zip("ab", (a, b))
         )
         for k in range(0, a.shape[1], shape[2]):
             if a.dtype is dtypes.float64 and isinstance(a, SharedTile) and a.shape[1] % 16 == 0:
@@ -168,9 +173,6 @@ def multiply_in_warps(pairs: Sequence[Pair], acc: RegisterTile) -> RegisterTile:
             if isinstance(a, RegisterTile):
                 a_operands = tuple(a_operand(a, a_type, top, k) for top in tops)
             else:
-                a_operands = a.load_fragments(a_type, (row, 0), [(top, k) for top in tops])
-            b_operands = b.load_fragments(b_type, (0, column), [(k, left) for left in lefts])
-            if widens:
-                a_operands, b_operands = _widened(a_operands), _widened(b_operands)
-            acc = mma_sync(a_operands, b_operands, acc)
+                a_operands = _load(a, a_type, (row, 0), [(top, k) for top in tops])
+            acc = mma_sync(a_operands, _load(b, b_type, (0, column), [(k, left) for left in lefts]), acc)
     return acc

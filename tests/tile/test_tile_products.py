@@ -19,6 +19,7 @@ TYPES = {
     "bfloat16": (bfloat16, bfloat16, np.float32, 80),
     "tfloat32": (tc.tfloat32, tc.tfloat32, np.float32, 80),
     "float64": (np.float64, np.float64, np.float64, 80),
+    "float32": (np.float32, np.float32, np.float64, 80),
     "e4m3": (e4m3, e4m3, np.float32, 89),
     "e5m2-e4m3-sums": (e5m2, e4m3, np.float16, 89),
 }
@@ -252,6 +253,37 @@ def test_tfloat32_is_rounded_and_not_truncated(machine):
     a, b = np.eye(64, 32, dtype=np.float32), np.full((32, 16), 1 + 3 * 2**-12, np.float32, "F")
     c = run(machine, case.kernel, 128, a, b, np.zeros((64, 16), np.float32))
     assert_array_equal(c[:32], 1 + 2**-10)
+
+
+def check_widened(rng, launch, depth, orders):
+    """Factors of 24 bits, whose products float64 holds, and some that are not finite."""
+    case = Case("float32", (32, 16, depth), (2, 1), orders)
+    a, b, c = case.arguments(rng)
+    a[...], b[...] = (rng.integers(2**23, 2**24, x.shape) for x in (a, b))
+    a[3, 1], a[20, 2], b[0, 5] = np.inf, np.nan, -np.inf
+    c = c.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        expected = (a.astype(np.float64)[:, :, None] * b).sum(axis=1) + c
+    assert_array_equal(launch(case.kernel, case.threads, a, b, c), expected)
+
+
+WIDENED = [(32, ("row", "col")), (16, ("col", "row")), (16, ("registers", "row")), (12, ("row", "col"))]
+
+
+@pytest.mark.parametrize(("depth", "orders"), WIDENED[:3], ids=str)
+def test_float32_keeps_every_bit_in_float64(machine, rng, depth, orders):
+    check_widened(rng, functools.partial(run, machine), depth, orders)
+
+
+@pytest.mark.parametrize(("depth", "orders"), WIDENED, ids=str)
+@pytest.mark.parametrize("target", ["sm_80", "sm_120a"])
+def test_float32_keeps_every_bit_on_other_targets(rng, target, depth, orders):
+    def launch(kernel, threads, a, b, c):
+        assert ".f64.f64.f64.f64" in tc.compile(kernel, a, b, c, target=target).ptx
+        tc.simulate(kernel, target)[1, threads](a, b, c)
+        return c
+
+    check_widened(rng, launch, depth, orders)
 
 
 @cuda.jit(device=True)
