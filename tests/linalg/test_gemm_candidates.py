@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from gemm_spread import FACTORS, FORMS, SPLIT_FACTORS, draw, draw_for
-from gemm_support import H100, Bench, assert_equal, ones
+from gemm_support import H100, Bench, assert_equal, ones, small_integers, wide
 from numpy.lib.stride_tricks import as_strided
 
 import numba_tc as tc
@@ -110,6 +110,11 @@ def test_a_short_matrix_leaves_rows_of_the_tile_unloaded(bench, factors):
     sizes = (2, 19, 4000, 1500) if bench.is_gpu else (1, 19, 40, 70)
     call, config = draw_for(seeded(factors), bench, is_wanted, lambda: sizes, [factors])
     call.check(bench, config)
+
+
+def test_the_tallest_tile_of_bytes_can_be_short_of_rows(simulator, rng):
+    a, b = small_integers(rng, (200, 130), np.int8), small_integers(rng, (72, 130), np.int8).T
+    assert_equal(simulator.gemm(a, b, config=Hopper((384, 128), consumers=3)), wide(a) @ wide(b))
 
 
 @pytest.mark.parametrize(

@@ -92,8 +92,10 @@ def build(design: Design) -> Any:
         tma.prefetch_map(a_map)
         tma.prefetch_map(b_map)
         if design.loaded_rows < m and warp.group_index() == 0:
+            blank = tile.zeros((64, k), accumulator, warps=tile.team(4))
             for stage in range(stages):
-                tile.store(a[stage], (0, 0), tile.zeros((m, k), accumulator, warps=tile.team(4)))
+                for row in range(design.loaded_rows // 64 * 64, m, 64):
+                    tile.write(a[stage], (row, 0), blank)
             tma.fence()
         ring = tile.ring(stages, warps=4 * consumers // teams, blocks=blocks)
         warp.release_next_kernel()
