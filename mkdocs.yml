@@ -8,7 +8,8 @@ nav:
   - Home: index.md
   - tutorial.md
   - Library calls: [gemm.md, fusion.md, jobs.md, accuracy.md, performance.md]
-  - Your own kernels: [tiles.md, instructions.md, hopper.md, support.md, compiling.md, launching.md, debugging.md]
+  - Your own kernels: [tiles.md, instructions.md, hopper.md, staged.md, support.md, compiling.md, launching.md,
+      debugging.md]
   - reference.md
   - architecture.md
 plugins:

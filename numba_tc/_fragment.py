@@ -69,7 +69,7 @@ class FragmentType(Static):
         return Fragment(self, tuple(as_register(each, dtypes.register_of(self.dtype)) for each in registers))
 
     def holding(self, elements: Sequence[Value]) -> Fragment:
-        """The fragment of these elements, converted to its dtype."""
+        """In a `staged.operation`: the fragment of these elements, converted to its dtype."""
         bits = self.dtype.bits
         if bits < 8:
             lowest = -(2 ** (bits - 1)) if self.dtype.kind == "int" else 0
@@ -166,6 +166,7 @@ class Fragment(Elementwise):
 
     @property
     def elements(self) -> tuple[Value, ...]:
+        """This thread's elements."""
         dtype = self.type.dtype
         if dtype.bits >= 8:
             return unpack(self.registers, dtype)[: self.type.count]

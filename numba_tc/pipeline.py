@@ -20,7 +20,7 @@ from numba_tc._staging.memory import as_array, offset
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, constant, narrowed
 
-__all__ = ["commit", "memcpy_async", "wait_prior"]
+__all__ = ["commit", "copy_bytes", "memcpy_async", "wait_prior"]
 
 
 @operation
@@ -70,7 +70,7 @@ def copy_bytes(
     cache: str | None = None,
     prefetch_bytes: int | None = None,
 ) -> None:
-    """`memcpy_async` between two addresses, for use in the body of an operation."""
+    """`memcpy_async` between two addresses, for the body of a `staged.operation`."""
     record = table.copy_record(nbytes, cache, src_nbytes is not None, prefetch_bytes)
     if available(record):
         execute(record, dst=shared_address, src=global_address, src_size=src_nbytes)

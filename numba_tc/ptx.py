@@ -1,4 +1,4 @@
-"""Instructions and operations of your own, on the machinery that all the families use."""
+"""Instructions of your own, on the machinery that all the families use."""
 
 from __future__ import annotations
 
@@ -6,35 +6,23 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, get_args
 
-from numba_tc._isa import dtypes
 from numba_tc._isa import targets as target_table
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction, Operand, Scope, address, immediate, result, source, updated
 from numba_tc._isa.targets import since
-from numba_tc._staging import values
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import Operation, operation
-from numba_tc._staging.values import Scalar, Value, select
+from numba_tc._staging.operation import Operation
 
 __all__ = [
-    "UsageError",
     "address",
-    "cast",
     "immediate",
     "instruction",
-    "operation",
     "result",
-    "select",
     "since",
     "source",
     "updated",
 ]
-
-
-def cast(number: Scalar, dtype: Any) -> Value:
-    """In an operation, convert as C does: floats round to nearest even, and truncate to integers."""
-    return values.cast(number, dtypes.of(dtype))
 
 
 def instruction(

@@ -23,6 +23,7 @@ def to_address(pointer: Value, space: Space) -> Value:
 
 
 def to_pointer(address: Value, space: Space) -> Value:
+    """An address as an array's `data`, so that `array.replaced(data=...)` starts elsewhere."""
     return Value(dtypes.pointer, active().to_pointer(cast(address, address_dtype(space)), space))
 
 
@@ -87,6 +88,7 @@ class Array(Struct):
     """A Numba array."""
 
     data: Value
+    """A pointer to its first element."""
     shape: tuple[Scalar, ...]
     """Python integers for a whole shared array, int64 values otherwise."""
     strides: tuple[Scalar, ...]

@@ -36,6 +36,7 @@ class Struct:
         return other
 
     def replaced(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 

@@ -6,14 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numba_tc._isa import dtypes
-from numba_tc._isa.dtypes import DType
-from numba_tc._isa.instruction import Space
-from numba_tc._staging import control, memory
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Struct
-from numba_tc._staging.values import Scalar, Value, cast, join, pack, special_register, split, unpack
+from numba_tc import staged, warp
+from numba_tc.staged import Array, DType, Scalar, Space, Struct, Value, cast, join, operation, pack, split
 
 Position = tuple[Scalar, ...]
 
@@ -29,19 +23,23 @@ class Held(Struct):
 
 
 def thread_index() -> Value:
-    return special_register("tid.x")
+    return staged.special_register("tid.x")
+
+
+def lane() -> Value:
+    return warp.lane() % 32  # which tells the compiler its range
 
 
 def block_index() -> Value:
     """As an int64, since it is multiplied into positions."""
-    return cast(special_register("ctaid.x"), dtypes.int64)
+    return cast(staged.special_register("ctaid.x"), staged.int64)
 
 
 def load_element(array: Array, position: Position, when: Scalar = True) -> Value:
     """One element of a global array, or zero. A complex one need only be as aligned as its parts."""
-    address, part = array.address(position, "global"), dtypes.part_of(array.dtype)
+    address, part = array.address(position, "global"), staged.part_of(array.dtype)
     starts = range(0, array.dtype.nbytes, part.nbytes)
-    parts = [memory.load(address + start, "global", part, when=when)[0] for start in starts]
+    parts = [staged.load(address + start, "global", part, when=when)[0] for start in starts]
     return join(parts, array.dtype)
 
 
@@ -52,49 +50,49 @@ def is_shut(gate: tuple[Array, ...]) -> Scalar:
 
 
 def store_element(array: Array, position: Position, value: Value, when: Scalar = True) -> None:
-    address, part = array.address(position, "global"), dtypes.part_of(array.dtype)
-    with control.when(when):
+    address, part = array.address(position, "global"), staged.part_of(array.dtype)
+    with staged.when(when):
         for index, half in enumerate(split(value, part)):
-            memory.store(address + index * part.nbytes, "global", [half])
+            staged.store(address + index * part.nbytes, "global", [half])
 
 
 def load_words(address: Value, space: Space, nbytes: int) -> list[Value]:
     """A power of two of bytes, from 4 on, in the widest accesses."""
     width = min(nbytes, 16)
-    pieces = [memory.load(address + at, space, dtypes.uint32, width // 4) for at in range(0, nbytes, width)]
+    pieces = [staged.load(address + at, space, staged.uint32, width // 4) for at in range(0, nbytes, width)]
     return [word for piece in pieces for word in piece]
 
 
 def from_words(words: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
-    part = dtypes.part_of(dtype)
+    part = staged.part_of(dtype)
     if part.bits == 64:
         parts = tuple(join(words[at : at + 2], part) for at in range(0, len(words), 2))
     else:
-        parts = unpack(words, part)
+        parts = staged.unpack(words, part)
     return parts if part is dtype else tuple(join(pair, dtype) for pair in zip(parts[::2], parts[1::2]))
 
 
 def to_words(values: Sequence[Value]) -> tuple[Value, ...]:
-    parts = [half for value in values for half in split(value, dtypes.part_of(value.dtype))]
-    return tuple(word for register in pack(parts) for word in split(register, dtypes.uint32))
+    parts = [half for value in values for half in split(value, staged.part_of(value.dtype))]
+    return tuple(word for register in pack(parts) for word in split(register, staged.uint32))
 
 
 def load_run(address: Value, space: Space, dtype: DType, count: int) -> tuple[Value, ...]:
     """A power of two of adjacent elements, from an address aligned to their size or to 16 bytes."""
     if count * dtype.nbytes < 4:
-        return memory.load(address, space, dtype, count)
+        return staged.load(address, space, dtype, count)
     return from_words(load_words(address, space, count * dtype.nbytes), dtype)
 
 
 def store_words(address: Value, space: Space, words: Sequence[Value]) -> None:
     for at in range(0, len(words), 4):
-        memory.store(address + 4 * at, space, words[at : at + 4])
+        staged.store(address + 4 * at, space, words[at : at + 4])
 
 
 def store_run(address: Value, space: Space, values: Sequence[Value]) -> None:
     """The inverse of `load_run`."""
     if len(values) * values[0].dtype.nbytes < 4:
-        memory.store(address, space, values)
+        staged.store(address, space, values)
     else:
         store_words(address, space, to_words(values))
 
@@ -119,5 +117,5 @@ def multiply_add(x: Value, y: Value, total: Value) -> Value:
     """`x * y + total`; for complex numbers, in a form that compiles to four fused multiply-adds."""
     if total.dtype.kind != "complex":
         return x * y + total
-    (a, b), (c, d), (real, imaginary) = (split(z, dtypes.part_of(z.dtype)) for z in (x, y, total))
+    (a, b), (c, d), (real, imaginary) = (split(z, staged.part_of(z.dtype)) for z in (x, y, total))
     return join([(real + a * c) - b * d, (imaginary + a * d) + b * c], total.dtype)

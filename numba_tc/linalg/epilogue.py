@@ -7,14 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from numba_tc._isa import dtypes
-from numba_tc._isa.dtypes import DType
-from numba_tc._isa.errors import UsageError
-from numba_tc._staging import control
-from numba_tc._staging.narrow_floats import round_all
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, join, select, split
+from numba_tc import staged
 from numba_tc.linalg.access import Position, load_element, store_element
+from numba_tc.staged import DType, Scalar, Static, UsageError, Value, cast, join, round_all, select, split
 
 
 class Index(enum.Enum):
@@ -65,7 +60,7 @@ class Operand:
         if self.kind is Kind.SCALAR:
             return argument
         if not self.kind.is_array:
-            return cast(row if self.kind is Kind.ROW_INDEX else column, dtypes.int32)
+            return cast(row if self.kind is Kind.ROW_INDEX else column, staged.int32)
         row = row if self.kind in (Kind.ROW, Kind.MATRIX) else 0
         column = column if self.kind in (Kind.COLUMN, Kind.MATRIX) else 0
         return load_element(argument, (batch, row, column))
@@ -121,7 +116,7 @@ class Epilogue(Static):
         if self.function is None:
             return (value,)
         extras = [cast(extra, argument_dtype(extra.dtype, self.working)) for extra in remaining]
-        returned = control.call(self.function.callable, value, *extras)
+        returned = staged.call(self.function.callable, value, *extras)
         returned = returned if isinstance(returned, tuple) else (returned,)
         return tuple(_as_planned(item, dtype) for item, dtype in zip(returned, self.results, strict=True))
 
@@ -155,7 +150,7 @@ class Epilogue(Static):
     def _times(self, factor: Value, value: Value) -> Value:
         if self.working.kind == "complex" and factor.dtype.kind != "complex":
             # A complex product with a zero imaginary part would turn infinities into NaN.
-            part = dtypes.part_of(self.working)
+            part = staged.part_of(self.working)
             return join([cast(factor, part) * half for half in split(value, part)], self.working)
         return cast(factor, self.working) * value
 
@@ -166,16 +161,16 @@ def rounded(values: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
 
 def argument_dtype(dtype: DType, working: DType) -> DType:
     """The type in which an extra reaches the function: narrower floats arrive in the working precision."""
-    precision = dtypes.float32 if working.is_integer else dtypes.part_of(working)
+    precision = staged.float32 if working.is_integer else staged.part_of(working)
     if dtype.kind == "float" and dtype.bits < precision.bits:
         return precision
-    return dtypes.complex128 if dtype.kind == "complex" and precision is dtypes.float64 else dtype
+    return staged.complex128 if dtype.kind == "complex" and precision is staged.float64 else dtype
 
 
 def _unless_zero(factor: Value, term: Value) -> Value:
     """`term`, or zero where `factor` is, even if the term is NaN."""
     if factor.dtype.kind == "complex":
-        real, imaginary = split(factor, dtypes.part_of(factor.dtype))
+        real, imaginary = split(factor, staged.part_of(factor.dtype))
         return select((real != 0) | (imaginary != 0), term, 0)
     return select(factor != 0, term, cast(0, term.dtype))
 

@@ -10,21 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numba_tc import mbarrier, tile, tma, warp
-from numba_tc._integers import round_up
-from numba_tc._isa import dtypes
-from numba_tc._isa.dtypes import DType
-from numba_tc._staging.barriers import Barriers
-from numba_tc._staging.control import branch, when
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static, Struct
-from numba_tc._staging.values import Scalar, Value, cast, join, narrowed, select, smaller, special_register
+from numba_tc import mbarrier, staged, tile, tma, warp
+from numba_tc.linalg.access import lane
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction, State
 from numba_tc.linalg.schedule import Job
 from numba_tc.linalg.sending import STRIP_ROWS, Route, Sender
-from numba_tc.tile.register_tiles import RegisterTile, arrangement
-from numba_tc.tile.teams import lane
+from numba_tc.staged import DType, Scalar, Static, Struct, Value, cast, narrowed, operation, select, smaller
+from numba_tc.tile import RegisterTile
 
 
 class Destination(NamedTuple):
@@ -110,7 +103,8 @@ class Output(Static):
     @property
     def shared_bytes(self) -> int:
         return sum(
-            round_up(math.prod(shape) * dtype.nbytes * count, 1024) for shape, dtype, count, _ in self.tiles
+            staged.round_up(math.prod(shape) * dtype.nbytes * count, 1024)
+            for shape, dtype, count, _ in self.tiles
         )
 
     @operation(scope="warp")
@@ -122,10 +116,10 @@ class Output(Static):
         tiles = tiles or tuple(tile.shared(*each) for each in self.tiles)
         barriers = mbarrier.shared(self.warps) if self.prefetched else None
         if barriers:  # the kernel's own barriers are set up next, and their fence serves these too
-            with when(special_register("tid.x") == 0):
+            with staged.when(staged.special_register("tid.x") == 0):
                 for index in range(self.warps):
                     mbarrier.init(barriers[index], 1)
-        parity, own = cast(0, dtypes.int32), warp.index()
+        parity, own = cast(0, staged.int32), warp.index()
         buffers, held = tiles[: len(self.stored)], tiles[len(self.stored) :]
         results = destination.results if self.stored else ()
         sender = Sender.idle(self.route, self.tops, self.lefts, results, buffers, own)
@@ -158,7 +152,8 @@ class Writer(Struct):
     sender: Sender
     tiles: tuple[tile.SharedTile, ...]
     """For the prefetched operands."""
-    barriers: Barriers | None
+    barriers: Any
+    """An mbarrier for each warp, if operands are prefetched."""
     warp: Value
     parity: Value
     """Of the phase in which this warp's prefetched operands arrive."""
@@ -174,7 +169,7 @@ class Writer(Struct):
         """In one warp, ahead of `prepare`: start bringing a tile of each matrix operand into L2."""
         for index, (tensor_map, _) in zip(self.output.prefetched, self.destination.maps):
             corner = self._matrix_of(index, matrix), row, column // (1 + self.output.is_paired)
-            with when(warp.elect()):
+            with staged.when(warp.elect()):
                 tma.prefetch(tensor_map, corner)
 
     def _matrix_of(self, index: int, matrix: Value) -> Value:
@@ -185,8 +180,8 @@ class Writer(Struct):
     def prepare(self, acc: RegisterTile, matrix: Value, row: Scalar, column: Scalar) -> Writer:
         """Start fetching the epilogue's operands for the tile that `acc` is about to become."""
         top, left = acc.warp_origin
-        column = cast(narrowed(column) + left, dtypes.int32) // (1 + self.output.is_paired)
-        placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, dtypes.int32), column))
+        column = cast(narrowed(column) + left, staged.int32) // (1 + self.output.is_paired)
+        placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, staged.int32), column))
         if self.output.prefetched:
             placed._copy_operands()
         return placed.replaced(fetched=tuple(map(placed._fetch, range(len(self.destination.operands)))))
@@ -227,7 +222,7 @@ class Writer(Struct):
             for block, top in enumerate(self.output.tops)
         ]
         warp.sync()  # every lane has read the last tile's
-        with when(warp.elect()):
+        with staged.when(warp.elect()):
             mbarrier.arrive_expect_tx(barrier, sum(copy[0].nbytes for copy in copies))
             for copy in copies:
                 tile.copy_async(*copy, barrier)
@@ -240,11 +235,11 @@ class Writer(Struct):
             return [fetched] * len(strip.offsets)
         if kind in (Kind.ROW, Kind.ROW_INDEX):
             # An index stays inside the matrix, since it may go into a table.
-            last = cast(self.destination.m - 1, dtypes.int32)
+            last = cast(self.destination.m - 1, staged.int32)
             rows = fetched if kind is Kind.ROW else [smaller(each, last) for each in self._rows()]
             return [rows[2 * block + down // 8] for down, _ in strip.offsets]
         if kind is Kind.COLUMN_INDEX:
-            first, last = column + strip.origin[1], cast(self.destination.n - 1, dtypes.int32)
+            first, last = column + strip.origin[1], cast(self.destination.n - 1, staged.int32)
             return [smaller(first + (left + across), last) for _, across in strip.offsets]
         if kind is Kind.COLUMN and self.output.is_crowded:
             places = dict.fromkeys(left + across for _, across in strip.offsets)
@@ -260,14 +255,14 @@ class Writer(Struct):
 
     def _strips(self, acc: RegisterTile) -> Iterator[_Strip]:
         output, held = self.output, dict(zip(acc.offsets, acc.elements))
-        strip = arrangement(output.strip, tile.team(1))
+        strip = tile.zeros(output.strip, acc.dtype, tile.team(1))
 
         def product(row: int, column: int) -> Value:
             if not output.is_paired:
                 return held[row, column]
             real = column + column // 8 * 8
-            complex_dtype = dtypes.complex64 if acc.dtype is dtypes.float32 else dtypes.complex128
-            return join([held[row, real], held[row, real + 8]], complex_dtype)
+            complex_dtype = staged.complex64 if acc.dtype is staged.float32 else staged.complex128
+            return staged.join([held[row, real], held[row, real + 8]], complex_dtype)
 
         if self.barriers:
             mbarrier.wait(self.barriers[self.warp], self.parity)
@@ -307,7 +302,7 @@ class Writer(Struct):
             return tuple(reduction.summarise(list(row.values()), first, list(row), inside) for row in rows)
 
         is_whole = self.corner[2] + self.output.warp_shape[1] <= self.destination.n
-        summaries = branch(is_whole, lambda: summarised(False), lambda: summarised(True))
+        summaries = staged.branch(is_whole, lambda: summarised(False), lambda: summarised(True))
         return tuple(map(reduction.combine, self.states, summaries))
 
     @operation(scope="warp")

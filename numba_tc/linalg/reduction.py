@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from numba_tc import warp
-from numba_tc._isa import dtypes
-from numba_tc._isa.dtypes import DType
-from numba_tc._isa.instruction import Instruction, result, source
-from numba_tc._staging import control
-from numba_tc._staging.extremes import extreme, pairwise
-from numba_tc._staging.instructions import execute
-from numba_tc._staging.memory import Array
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, select
+from numba_tc import ptx, staged, warp
 from numba_tc.linalg.access import Position, store_element
 from numba_tc.linalg.epilogue import rounded
+from numba_tc.staged import Array, DType, Scalar, Static, Value, cast, extreme, pairwise, select
 
 OPERATIONS = ("sum", "min", "max", "argmin", "argmax", "logsumexp")
 
@@ -143,7 +134,7 @@ class _Position(_Extreme):
         return select(wins, x, y), select(wins, i, j)
 
     def finalise(self, state: State) -> Value:
-        return cast(state[1], dtypes.int64)
+        return cast(state[1], staged.int64)
 
 
 @dataclass(frozen=True)
@@ -169,24 +160,26 @@ class _LogSumExp(_Extreme):
 
     def finalise(self, state: State) -> Value:
         largest, total = state
-        return select(largest - largest == 0, largest + control.call(math.log, total), largest)
+        return select(largest - largest == 0, largest + staged.call(math.log, total), largest)
 
 
 def _finite_or_zero(value: Value) -> Value:
     return select(value - value == 0, value, 0)
 
 
-@functools.cache
-def _power_of_two() -> Instruction:
-    operands = {"d": result(dtypes.float32), "a": source(dtypes.float32)}
-    return Instruction("ex2.approx.ftz.f32 $d, $a;", operands, effects=False, simulate=lambda a: np.exp2(a))
+_power_of_two = ptx.instruction(
+    "ex2.approx.ftz.f32 $d, $a;",
+    {"d": ptx.result(np.float32), "a": ptx.source(np.float32)},
+    effects=False,
+    simulate=np.exp2,
+)
 
 
 def _exponential(value: Value) -> Value:
     """exp of a number that is not positive. In float32 it errs by 2e-7 of the largest term, which is 1."""
-    if value.dtype is dtypes.float32:
-        return execute(_power_of_two(), a=value * math.log2(math.e))
-    return control.call(math.exp, value)
+    if value.dtype is staged.float32:
+        return _power_of_two(value * math.log2(math.e))
+    return staged.call(math.exp, value)
 
 
 @dataclass(frozen=True)
@@ -196,13 +189,13 @@ class Reduction(Static):
     operations: tuple[str, ...]
     dtype: DType
     """The type of the values."""
-    index_dtype: DType = dtypes.int32
+    index_dtype: DType = staged.int32
 
     def _monoid(self, name: str) -> Any:
         if name == "sum":
             return _Sum(self.dtype)
         if name == "logsumexp":
-            return _LogSumExp(dtypes.float32 if self.dtype.is_integer else self.dtype, True)
+            return _LogSumExp(staged.float32 if self.dtype.is_integer else self.dtype, True)
         if name.startswith("arg"):
             return _Position(self.dtype, name == "argmax", self.index_dtype)
         return _Extreme(self.dtype, name == "max")
@@ -223,7 +216,7 @@ class Reduction(Static):
     def result_dtypes(self) -> tuple[DType, ...]:
         """The types that `finalise` returns."""
         return tuple(
-            dtypes.int64 if isinstance(monoid, _Position) else monoid.dtype for monoid in self._monoids
+            staged.int64 if isinstance(monoid, _Position) else monoid.dtype for monoid in self._monoids
         )
 
     def identity(self) -> State:
@@ -268,7 +261,7 @@ class Reduction(Static):
     def store(self, outputs: Sequence[Array], position: Position, state: State, when: Scalar = True) -> None:
         """Write the state at `(part, batch, index)`: to 3-d partials as it is, to 2-d results finalised."""
         is_final = outputs[0].ndim == 2
-        with control.when(when):
+        with staged.when(when):
             for array, value in zip(outputs, self.finalise(state) if is_final else state):
                 store_element(array, position[is_final:], *rounded([value], array.dtype))
 

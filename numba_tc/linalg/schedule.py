@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from numba_tc import cluster
-from numba_tc._integers import ceil_div
-from numba_tc._isa.dtypes import int32, uint32, uint64
-from numba_tc._runtime.gpu import Gpu
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static, Struct
-from numba_tc._staging.values import Scalar, Value, cast, larger, narrowed, select, smaller
+from numba_tc import cluster, staged
 from numba_tc.linalg.access import is_shut
 from numba_tc.linalg.problem import Problem
+from numba_tc.staged import Scalar, Static, Struct, Value, cast, ceil_div, int32, operation, select, smaller
+
+if TYPE_CHECKING:
+    from numba_tc.linalg import Gpu
 
 
 class Divisor(NamedTuple):
@@ -34,8 +32,8 @@ def _divisor(value: int) -> Divisor:
 
 def _divide(number: Value, divisor: Divisor) -> tuple[Value, Value]:
     value, multiplier, shift = divisor
-    product = cast(cast(number, uint32), uint64) * cast(multiplier, uint64)
-    quotient = cast(product >> cast(shift, uint64), int32)
+    product = cast(cast(number, staged.uint32), staged.uint64) * cast(multiplier, staged.uint64)
+    quotient = cast(product >> cast(shift, staged.uint64), int32)
     return quotient, number - quotient * cast(value, int32)
 
 
@@ -147,7 +145,7 @@ class Schedule(Static):
     @operation
     def job(self, work: Work, number: Scalar) -> Job:
         """This block's share of its cluster's job."""
-        part, number = _divide(cast(narrowed(number), int32), work.jobs_in_part)
+        part, number = _divide(cast(staged.narrowed(number), int32), work.jobs_in_part)
         matrix, number = _divide(number, work.jobs_in_matrix)
         band, number = _divide(number, work.jobs_in_band)
         top = band * work.band.value
@@ -165,11 +163,11 @@ class Schedule(Static):
         else:
             matrix += part * work.batches[2]
             k, steps = part * work.share * self.tile[2], smaller(steps - part * work.share, work.share)
-        steps = larger(steps, 1)  # which it is, but the compiler would keep code for an empty loop
+        steps = staged.larger(steps, 1)  # which it is, but the compiler would keep code for an empty loop
         if down > 1:
             row = row * down + cluster.rank() % down
         if across > 1:
             column = column * across + cluster.rank() // down
         corner = row * self.tile[0], column * self.tile[1]
-        inside = map(smaller, corner, work.last_corner) if work.last_corner else corner
-        return Job(a_matrix, b_matrix, matrix, part, *corner, *inside, tiles, k, steps)
+        a_row, b_column = map(smaller, corner, work.last_corner) if work.last_corner else corner
+        return Job(a_matrix, b_matrix, matrix, part, *corner, a_row, b_column, tiles, k, steps)

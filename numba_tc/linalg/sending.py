@@ -14,17 +14,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from numba_tc import tile, tma, warp
-from numba_tc._isa.dtypes import int32
-from numba_tc._staging import memory
-from numba_tc._staging.control import branch, for_range, repeat_while, when
-from numba_tc._staging.narrow_floats import round_all
-from numba_tc._staging.structs import Struct
-from numba_tc._staging.values import Scalar, Value, cast
-from numba_tc.tile.copies import copy_out
-from numba_tc.tile.register_tiles import RegisterTile
-from numba_tc.tile.teams import lane
-from numba_tc.tile.windows import Window
+from numba_tc import staged, tile, tma, warp
+from numba_tc.linalg.access import lane
+from numba_tc.staged import Scalar, Struct, Value, Window, branch, cast, for_range, int32, round_all, when
+from numba_tc.tile import RegisterTile
 
 STRIP_ROWS = 16
 
@@ -45,7 +38,7 @@ class Route:
     buffers: int = 1
     """How many strips a warp can have in shared memory."""
     deferred: int = 0
-    """How many of a tile's last strips wait in registers."""
+    """How many of a tile's last strips wait in registers. Under TMA, at least `buffers` must not."""
     cuts: int = 1
     """Threads store a strip in this many runs of rows. A burst would hold up the loads behind it."""
 
@@ -111,7 +104,7 @@ class Sender(Struct):
 
     def _flush(self) -> None:
         if self.route.deferred:
-            repeat_while(lambda queue: self._cuts_left(queue) > 0, self._send_cut, self.queue)
+            staged.repeat_while(lambda queue: self._cuts_left(queue) > 0, self._send_cut, self.queue)
 
     def _send(self, strip: Strip, number: int) -> None:
         self._write_buffers(strip, number)
@@ -161,7 +154,7 @@ class Sender(Struct):
                 tma.commit()
         elif self.route.cuts == 1:
             for result, buffer in pairs:
-                copy_out(result, corner, buffer, tile.team(1))
+                tile.write(result, corner, buffer, tile.team(1))
         else:
             for result, buffer in pairs:
                 _store_rows(Window.at(result, corner, buffer.shape), buffer, cut * rows, rows)
@@ -171,8 +164,8 @@ def _store_rows(window: Window, buffer: tile.SharedTile, top: Scalar, count: int
     """An element to a lane, which is quicker here than shifting them into aligned vectors."""
     places = [(down, across) for down in range(count) for across in range(0, buffer.shape[1], 32)]
     addresses = [buffer.locate((top + down, lane()), (0, across)) for down, across in places]
-    elements = [memory.load(address, "shared", buffer.dtype) for address in addresses]
+    elements = [staged.load(address, "shared", buffer.dtype) for address in addresses]
     first = window.address(top, lane())
     for (down, across), element in zip(places, elements):
         is_inside = (top + down < window.stops[0]) & (lane() < window.stops[1] - across)
-        memory.store(window.address(down, across, first), "global", element, is_inside)
+        staged.store(window.address(down, across, first), "global", element, is_inside)

@@ -63,6 +63,7 @@ def tensor_map(array: Any, shape: Sequence[int], blocks: int = 1, **options: Any
 
 def corners(tile: SharedTile, tensor_map: StagedTensorMap, blocks: int = 1) -> list[tuple[int, int]]:
     """Where in the tile each of the map's boxes starts, in the order of their addresses."""
+    tile.require_whole_panels()
     layout = tensor_map.layout
     lines, length = tile.along_lines(tile.shape)
     box_lines, box_length = tile.along_lines((1, *layout.box)[-2:])

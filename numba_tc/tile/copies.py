@@ -13,9 +13,9 @@ from numba_tc._staging.narrow_floats import round_all
 from numba_tc._staging.operation import operation
 from numba_tc._staging.tensor_map import StagedTensorMap
 from numba_tc._staging.values import Scalar, Value, constant, larger, narrowed, select, smaller
+from numba_tc._staging.windows import Window
 from numba_tc.tile import boxes, teams
 from numba_tc.tile.shared_tiles import PIECE_BYTES, SharedTile, as_shared_tile
-from numba_tc.tile.windows import Window
 
 _IN_FLIGHT = 8
 """How many single elements a thread loads before it stores them."""

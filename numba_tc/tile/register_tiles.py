@@ -59,6 +59,7 @@ class RegisterTile(Elementwise):
 
     @property
     def grid(self) -> tuple[int, int]:
+        """How many warps go down its rows, and how many across its columns."""
         assert self.warps.grid is not None
         return self.warps.grid
 
@@ -69,6 +70,7 @@ class RegisterTile(Elementwise):
 
     @property
     def elements(self) -> tuple[Value, ...]:
+        """This thread's elements, in the order of `offsets`."""
         return unpack(self.registers, self.dtype) if self.dtype.bits == 16 else self.registers
 
     @property
@@ -105,6 +107,7 @@ class RegisterTile(Elementwise):
         return is_first
 
     def holding(self, elements: Sequence[Value], shape: tuple[int, int] | None = None) -> RegisterTile:
+        """In a `staged.operation`: a tile that is dealt out alike, with these `elements` of any dtype."""
         return holding(elements, shape or self.shape, self.warps)
 
     def _with_elements(self, elements: Sequence[Value]) -> RegisterTile:

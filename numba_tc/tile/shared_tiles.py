@@ -62,6 +62,8 @@ class SharedTile(Struct):
     """The bytes of a line in a panel."""
     panel_bytes: int
     stages: int | None = None
+    inset: int | None = None
+    """In a view that only wgmma can read, the bytes of its first panel that lie before it."""
 
     @property
     def address(self) -> Value:
@@ -131,6 +133,7 @@ class SharedTile(Struct):
 
     def locate(self, index: Index, beyond: tuple[int, int] = (0, 0)) -> Value:
         """The address of `index + beyond`. Whole periods of `beyond` become an instruction's immediate."""
+        self.require_whole_panels()
         (line, place), (more_lines, more_places) = self.along_lines(index), self.along_lines(beyond)
         more_panels, more_bytes = divmod(more_places * self.dtype.nbytes, self.width)
         line, byte = line + more_lines % 8, place * self.dtype.nbytes + more_bytes
@@ -147,6 +150,38 @@ class SharedTile(Struct):
             raise UsageError(f"needs a shape in multiples of {multiples} for a part of {self}, got {shape}")
         return self.replaced(start=self.unswizzled(self.inside(index, shape, multiples)), shape=shape)
 
+    @operation
+    def wgmma_part(self, index: Index, shape: tuple[int, int]) -> SharedTile:
+        """`part`, with finer cuts along the contiguous axis, which only wgmma can read.
+
+        It may end at any multiple of 16 bytes. If that axis is K, it may also start at a constant multiple of
+        32 bytes inside a panel (the swizzle's width), and end in that panel. A cut that `part` would take
+        gives an ordinary view.
+
+        Example:
+            `acc = tile.matmul(a.wgmma_part((0, 32), (64, 32)), b.wgmma_part((32, 0), (32, 40)), acc)`
+        """
+        shape, size = as_shape(shape), self.dtype.nbytes
+        multiples = self.along_lines((8, PIECE_BYTES // size))
+        if shape[0] % multiples[0] or shape[1] % multiples[1]:
+            raise UsageError(f"needs a shape in multiples of {multiples} for a part of {self}, got {shape}")
+        place = self.inside(index, shape)[self.inner_axis]
+        step = min(self.width, wgmma_isa.K_BYTES) if isinstance(place, int) else self.width
+        start = self.unswizzled(self.inside(index, shape, self.along_lines((8, step // size))))
+        inset = (self.inset or 0) + (place * size % self.width if isinstance(place, int) else 0)
+        length = shape[self.inner_axis] * size
+        if inset and inset + length > self.width:
+            raise UsageError(
+                f"needs a part that starts inside a panel of {self.width // size} elements to end in it, "
+                f"got {shape} at {index}"
+            )
+        return self.replaced(start=start, shape=shape, inset=inset if inset or length % self.width else None)
+
+    def require_whole_panels(self) -> None:
+        """wgmma swizzles by address. All else goes by the index, which must count from a panel's start."""
+        if self.inset is not None:
+            raise UsageError(f"needs whole panels, as `part` cuts them; only wgmma can read {self}")
+
     def unswizzled(self, index: Index) -> Value:
         line, place = self.along_lines(index)
         byte = place * self.dtype.nbytes
@@ -162,6 +197,8 @@ class SharedTile(Struct):
         if not self.suits_wgmma(role):
             raise UsageError(f"needs K contiguous for {self.dtype}, got {self} as {role}")
         transposed = self.inner_axis != (role == "a")
+        if transposed and self.inset:
+            raise UsageError(f"needs K contiguous in a part that starts inside a panel, got {self} as {role}")
         run = (self.width if transposed else min(self.width, wgmma_isa.K_BYTES)) // self.dtype.nbytes
         start = self.unswizzled(self.inside(index, (1, 1), self.along_lines((8, run))))
         leading, stride = self.panel_bytes, 8 * self.width

@@ -13,11 +13,11 @@ from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.narrow_floats import round_all
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, unpack
+from numba_tc._staging.windows import Window
 from numba_tc.tile import teams
 from numba_tc.tile.copies import copy_out
 from numba_tc.tile.register_tiles import RegisterTile, arrangement, as_register_tile
 from numba_tc.tile.shared_tiles import Index, SharedTile, as_shared_tile, in_fours
-from numba_tc.tile.windows import Window
 
 
 def _run_length(tile: RegisterTile, nbytes: int) -> int:
@@ -79,7 +79,7 @@ def store(destination: Any, index: Any, source: RegisterTile | SharedTile, warps
         `tile.store(y, (i, j), acc)`
     """
     if isinstance(source, SharedTile):
-        copy_out(destination, index, as_shared_tile(source, "source"), warps)
+        write(destination, index, source, warps)
         teams.barrier(warps)
         return
     tile = as_register_tile(source, "source")
@@ -134,8 +134,15 @@ def read(source: SharedTile, index: Any, shape: tuple[int, int], warps: Any) -> 
 
 
 @operation(scope="warp")
-def write(destination: SharedTile, index: Any, source: RegisterTile) -> None:
-    """`tile.store` to a shared tile, at multiples of 8, with no barrier, and stmatrix where it can."""
+def write(destination: Any, index: Any, source: RegisterTile | SharedTile, warps: Any = None) -> None:
+    """`tile.store` to or from a shared tile, with no barrier.
+
+    A register tile goes to a shared tile, at multiples of 8, with stmatrix where it can. A shared tile goes
+    to an array, by all threads of the block or those of `warps`.
+    """
+    if isinstance(source, SharedTile):
+        copy_out(destination, index, as_shared_tile(source, "source"), warps)
+        return
     if not isinstance(destination, SharedTile):
         raise UsageError(f"needs a shared tile, got {destination}; tile.store takes an array")
     index = _checked(destination, index, as_register_tile(source, "source"))

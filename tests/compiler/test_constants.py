@@ -15,7 +15,7 @@ from numba.cuda.core.errors import TypingError
 from numba.cuda.datamodel.models import OpaqueModel
 
 import numba_tc as tc
-from numba_tc import pipeline, ptx, tile
+from numba_tc import pipeline, staged, tile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +101,7 @@ def test_a_variable_that_changes_is_no_constant():
         tc.compile(kernel, INTEGERS)
 
 
-read_m = ptx.operation(lambda config: config.m)
+read_m = staged.operation(lambda config: config.m)
 
 
 @pytest.mark.parametrize(

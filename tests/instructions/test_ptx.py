@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from warp_cases import compile_error, run
 
 import numba_tc as tc
-from numba_tc import ptx
+from numba_tc import ptx, staged
 
 WORD_IN, WORD_OUT = ptx.source(np.uint32), ptx.result(np.uint32)
 
@@ -68,11 +68,11 @@ def test_predicates_and_updated_registers(machine):
 
 
 def test_an_operation_of_your_own(machine, rng):
-    @ptx.operation
+    @staged.operation
     def largest_in_warp(value, lanes):
         for step in range(lanes.bit_length() - 1):
             other = rotate_lanes(value, 1 << step)
-            value = ptx.select(other > value, other, value)
+            value = staged.select(other > value, other, value)
         return value
 
     @cuda.jit
@@ -84,7 +84,7 @@ def test_an_operation_of_your_own(machine, rng):
 
 
 def test_the_compiled_sum_of_two_true_values_is_true():
-    either = ptx.operation(lambda x: (x == x) + (x == x))
+    either = staged.operation(lambda x: (x == x) + (x == x))
 
     @cuda.jit
     def kernel(x):
@@ -94,7 +94,7 @@ def test_the_compiled_sum_of_two_true_values_is_true():
 
 
 def test_the_simulator_refuses_a_division_that_the_gpu_would_get_wrong():
-    divided = ptx.operation(lambda x, divisor: (x // divisor, x % divisor))
+    divided = staged.operation(lambda x, divisor: (x // divisor, x % divisor))
 
     def kernel_for(divisor):
         def kernel(x):
@@ -121,7 +121,7 @@ def test_an_address_is_an_array_and_an_index():
 
 
 def test_an_unknown_space_is_refused():
-    with pytest.raises(ptx.UsageError, match="got 'local'"):
+    with pytest.raises(staged.UsageError, match="got 'local'"):
         ptx.address("local")
 
 
@@ -154,5 +154,5 @@ def test_errors_are_those_of_the_bundled_instructions():
     ],
 )
 def test_a_wrong_definition_is_refused(changes, complaint):
-    with pytest.raises(ptx.UsageError, match=complaint):
+    with pytest.raises(staged.UsageError, match=complaint):
         ptx.instruction(**{"text": "not.b32 $d, $a;", "operands": {"d": WORD_OUT, "a": WORD_IN}} | changes)

@@ -13,7 +13,7 @@ from numba import cuda
 from warp_cases import compile_error, sass
 
 import numba_tc as tc
-from numba_tc import pipeline, ptx, wmma
+from numba_tc import pipeline, staged, wmma
 from numba_tc._isa import dtypes, targets, wgmma
 from numba_tc._isa.products import ROLES
 from numba_tc._isa.wmma import table as wmma_table
@@ -58,7 +58,7 @@ def execute_all(records, address):
 
 
 def compile_all(records, target):
-    @ptx.operation
+    @staged.operation
     def everything(words):
         execute_all(records, words.address(0))
 
@@ -95,10 +95,10 @@ def test_every_other_record_gives_a_short_error(target):
     ]
     messages = []
 
-    @ptx.operation
+    @staged.operation
     def try_each(words):
         for record in missing:
-            with pytest.raises(ptx.UsageError) as caught:
+            with pytest.raises(staged.UsageError) as caught:
                 execute(record)
             messages.append(str(caught.value))
         execute_all(missing[:1], words.address(0))
@@ -132,7 +132,7 @@ def test_ptxas_refuses_the_warp_level_records_that_a_target_is_denied(target):
 
 @pytest.mark.parametrize("target", targets.NAMES)
 def test_conversions_and_copies_compile_with_or_without_their_instructions(target):
-    @ptx.operation
+    @staged.operation
     def convert_all(words):
         for number, name in enumerate(["float16", "bfloat16", "tfloat32", "float8_e4m3fn", "float8_e5m2"]):
             address, dtype = words.address(number), dtypes.of(name)

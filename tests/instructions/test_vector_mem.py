@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from warp_cases import run, skip_unless_present
 
 import numba_tc as tc
-from numba_tc import ptx, vector_mem
+from numba_tc import staged, vector_mem
 from numba_tc._isa import dtypes, targets
 from numba_tc._isa.vector_mem import ACCESS_BYTES, EVICTIONS, PREFETCH_BYTES
 
@@ -46,7 +46,7 @@ def test_every_hint(machine, rng, request, nbytes):
     skip_unless_present(request, targets.since("sm_80"))
     hints = list(product((False, True), EVICTIONS, (None, *PREFETCH_BYTES)))
 
-    @ptx.operation
+    @staged.operation
     def copy_with_each_hint(x, y, lane):
         for row, (nc, evict, prefetch_bytes) in enumerate(hints):
             values = vector_mem.load(x, (row, lane, 0), nbytes, nc, evict, prefetch_bytes)

@@ -9,7 +9,7 @@ from numba.cuda.core.errors import TypingError
 from tile_support import run
 
 import numba_tc as tc
-from numba_tc import ldmatrix, mma, ptx, tile
+from numba_tc import ldmatrix, mma, staged, tile
 
 HALVES = np.zeros((64, 64), np.float16)
 A = mma.fragment("a", (16, 8, 16), np.float16)
@@ -28,7 +28,7 @@ def in_flight():
 
 
 def kernel_of(statement):
-    call = ptx.operation(statement)
+    call = staged.operation(statement)
 
     @cuda.jit
     def kernel(array, tensor_map):
@@ -63,6 +63,16 @@ MISTAKES = {
         shared(dtype=np.int8), x, (0, 0), aligned=True
     ),
     "multiples of (8, 64) for a part": lambda x, m: shared().part((0, 0), (8, 32)),
+    "multiples of (8, 8) for a part": lambda x, m: shared().wgmma_part((0, 0), (8, 12)),
+    "column from 0 to 48 in steps of 16": lambda x, m: shared().wgmma_part((0, 8), (64, 16)),
+    "panel of 64 elements to end in it": lambda x, m: shared(64, 128).wgmma_part((0, 32), (64, 64)),
+    "only wgmma can read a 64×32": lambda x, m: tile.copy(shared().wgmma_part((0, 32), (64, 32)), x, (0, 0)),
+    "only wgmma can read a 64×40": lambda x, m: tile.store_async(
+        m, (0, 0), shared().wgmma_part((0, 0), (64, 40))
+    ),
+    "K contiguous in a part": lambda x, m: tile.matmul(
+        shared(), shared().wgmma_part((0, 32), (64, 32)), zeros(64, 32)
+    ),
     "row from 0 to 32 in steps of 8": lambda x, m: tile.load(shared(), (4, 0), (32, 8), 1),
     "needs 128×64 elements": lambda x, m: tile.store(shared(), (0, 0), zeros(128)),
     "column from 0 to 48 in steps of 8": lambda x, m: ldmatrix.load(A, shared(), (0, 4)),

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from tile_support import bfloat16, e4m3, e5m2, integers, product, run
 
 import numba_tc as tc
-from numba_tc import pipeline, ptx, tile
+from numba_tc import pipeline, staged, tile
 from numba_tc._isa import targets
 
 # The types of a, b and the accumulator, and the first target that multiplies them.
@@ -119,7 +119,7 @@ def test_every_type_on_older_targets(rng, types, number, orders):
 def test_every_type_compiles(rng, target):
     types = tuple(each[:3] for each in TYPES.values() if each[3] <= targets.of(target).number)
 
-    @ptx.operation
+    @staged.operation
     def multiply(c):
         for a_dtype, b_dtype, accumulator in types:
             a, b = tile.shared((64, 32), a_dtype), tile.shared((32, 8), b_dtype, order="col")
@@ -183,6 +183,21 @@ def test_transposes_parts_and_pairs(machine, rng):
     left, right = x[:, :64], x[:, 64:]
     y = run(machine, views, 128, x, np.zeros((64, 64), np.float32))
     assert_array_equal(y, product(left.T, right) + product(right, left.T))
+
+
+@tc.jit
+def fine_cuts(x, w, y):
+    a, b = tile.shared((64, 64), np.float16), tile.shared((64, 128), np.float16)
+    tile.copy(a, x, (0, 0))
+    tile.copy(b, w, (0, 0))
+    left, right = a.wgmma_part((0, 32), (64, 32)), b.wgmma_part((16, 0), (32, 96))
+    tile.store(y, (0, 0), tile.matmul(left, right, tile.zeros((64, 96), np.float32, 4)))
+
+
+def test_wgmma_reads_parts_of_panels(machine, rng):
+    x, w = integers(rng, (64, 64)), integers(rng, (64, 128))
+    y = run(machine, fine_cuts, 128, x, w, np.zeros((64, 96), np.float32))
+    assert_array_equal(y, product(x[:, 32:], w[16:48, :96]))
 
 
 @tc.jit

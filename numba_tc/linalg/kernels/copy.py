@@ -5,10 +5,9 @@ from typing import Any
 
 import numba_tc as tc
 from numba_tc import warp
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
 from numba_tc.linalg.access import Position, load_element, store_element
 from numba_tc.linalg.kernels.finish import THREADS, locate
+from numba_tc.staged import Array, operation
 
 
 @operation

@@ -8,17 +8,12 @@ import numpy as np
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import warp
-from numba_tc._integers import ceil_div
-from numba_tc._isa.dtypes import DType
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, select, smaller, special_register
+from numba_tc import staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, Position, thread_index
 from numba_tc.linalg.epilogue import Epilogue
 from numba_tc.linalg.reduction import Reduction
+from numba_tc.staged import Array, DType, Scalar, Static, Value, cast, ceil_div, operation, select, smaller
 
 RUN = 4
 """How many of its lines a thread finds side by side in shared memory."""
@@ -128,7 +123,7 @@ def own_tasks(count: Value, gate: tuple[Array, ...]) -> tuple[Scalar, Scalar, Sc
     first = access.block_index()
     if not gate:
         return first, first + 1, 1
-    return first, select(access.is_shut(gate), 0, count), special_register("nctaid.x")
+    return first, select(access.is_shut(gate), 0, count), staged.special_register("nctaid.x")
 
 
 @functools.lru_cache(maxsize=256)

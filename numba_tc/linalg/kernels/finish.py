@@ -6,13 +6,9 @@ from typing import Any
 
 import numba_tc as tc
 from numba_tc import warp
-from numba_tc._staging.control import branch, for_range
-from numba_tc._staging.extremes import pairwise
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.values import Scalar, Value, cast, smaller
 from numba_tc.linalg.access import Position, block_index, is_shut, load_run, thread_index
 from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.staged import Array, Scalar, Value, branch, cast, for_range, operation, pairwise, smaller
 
 THREADS = 128
 

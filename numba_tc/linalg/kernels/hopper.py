@@ -18,10 +18,8 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import numba_tc as tc
-from numba_tc import cluster, ptx, tile, tma, warp
+from numba_tc import cluster, staged, tile, tma, warp
 from numba_tc.linalg.outputs import Output
 from numba_tc.linalg.schedule import Schedule
 
@@ -57,15 +55,14 @@ class Design:
     """Of b's tile. It may have more than are multiplied, because TMA is slow on short lines too."""
 
 
-@ptx.operation
+@staged.operation
 def terms(a: Any, b: Any, top: Any, shape: tuple[int, int], pieces: int) -> Any:
     """A consumer's pairs of pieces whose products matter, the smallest first. As a rule there is one."""
-    (rows, n), top, depth = shape, ptx.cast(top, np.int32), b.shape[0] // pieces
+    (rows, n), depth = shape, b.shape[0] // pieces
     pairs = [(i, order - i) for order in reversed(range(pieces)) for i in range(order + 1)]
-    # wgmma swizzles by address, so for it a piece may start inside a panel, which `part` refuses.
     return (
-        tuple(a.replaced(start=a.unswizzled((top, i * depth)), shape=(rows, depth)) for i, _ in pairs),
-        tuple(b.replaced(start=b.unswizzled((j * depth, 0)), shape=(depth, n)) for _, j in pairs),
+        tuple(a.wgmma_part((top, i * depth), (rows, depth)) for i, _ in pairs),
+        tuple(b.wgmma_part((j * depth, 0), (depth, n)) for _, j in pairs),
     )
 
 

@@ -5,14 +5,10 @@ from typing import Any
 
 import numba_tc as tc
 from numba_tc import warp
-from numba_tc._staging.control import for_range
-from numba_tc._staging.extremes import pairwise
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.values import Value, cast, select, smaller
 from numba_tc.linalg.access import Position, is_shut, load_element, thread_index
 from numba_tc.linalg.kernels.finish import THREADS, locate
 from numba_tc.linalg.reduction import Reduction, State
+from numba_tc.staged import Array, Value, cast, for_range, operation, pairwise, select, smaller
 
 LOADS = 4
 

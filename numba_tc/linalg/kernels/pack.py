@@ -11,17 +11,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numba_tc as tc
-from numba_tc import warp
-from numba_tc._integers import ceil_div
-from numba_tc._isa.dtypes import DType, int32, int64, uint32, uint64
-from numba_tc._staging import control
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Value, cast, join, larger, select, smaller, special_register
+from numba_tc import staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Position
 from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.staged import Array, DType, Static, Value, cast, operation, select, smaller, uint32, uint64
 
 THREADS = 256
 PATCHES_ACROSS = 16
@@ -48,15 +42,16 @@ def locate(patch: Patch, source: Array) -> Position:
     """Where this thread's patch starts. Blocks go backward, so that the first lines stay in L2."""
     _, lines, length = source.shape
     block, thread = (
-        cast(special_register("nctaid.x"), int64) - 1 - access.block_index(),
+        cast(staged.special_register("nctaid.x"), staged.int64) - 1 - access.block_index(),
         access.thread_index(),
     )
     if patch.source != "across":
-        number, groups = block * THREADS + thread, ceil_div(lines, patch.lines)
-        runs = ceil_div(length, patch.length)
+        number, groups = block * THREADS + thread, staged.ceil_div(lines, patch.lines)
+        runs = staged.ceil_div(length, patch.length)
         return number // runs // groups, number // runs % groups * patch.lines, number % runs * patch.length
     down, along = (
-        ceil_div(size, PATCHES_ACROSS * step) for size, step in ((lines, patch.lines), (length, patch.length))
+        staged.ceil_div(size, PATCHES_ACROSS * step)
+        for size, step in ((lines, patch.lines), (length, patch.length))
     )
     group = block % down * PATCHES_ACROSS + (thread % 8 + 8 * (thread // 32 % 2))
     run = block // down % along * PATCHES_ACROSS + (thread // 8 % 4 + 4 * (thread // 64))
@@ -104,7 +99,7 @@ def _load_unaligned(address: Value, dtype: DType, nbytes: int) -> Sequence[Value
             words = [select((excess & step) != 0, far, near) for near, far in zip(words, words[step // 4 :])]
     if dtype.nbytes < 4:
         bits = cast(excess % 4 * 8, uint64)
-        words = [cast(join(pair, uint64) >> bits, uint32) for pair in itertools.pairwise(words)]
+        words = [cast(staged.join(pair, uint64) >> bits, uint32) for pair in itertools.pairwise(words)]
     return access.from_words(words[: nbytes // 4], dtype)
 
 
@@ -116,8 +111,8 @@ def _converted(patch: Patch, source: Array, operands: Any, origin: Position, lin
         (batch, smaller(number, lines - 1), smaller(start + j, length - 1)) for j in range(len(line))
     ]
     words = access.to_words(patch.prologue.prepare(line, operands, positions, patch.dtype))
-    bits = cast(smaller(length - start, patch.length), int32) * (8 * patch.dtype.nbytes)
-    kept = [cast(smaller(larger(bits - 32 * index, 0), 32), uint64) for index in range(len(words))]
+    bits = cast(smaller(length - start, patch.length), staged.int32) * (8 * patch.dtype.nbytes)
+    kept = [cast(smaller(staged.larger(bits - 32 * index, 0), 32), uint64) for index in range(len(words))]
     return [word & cast((1 << count) - 1, uint32) for word, count in zip(words, kept)]
 
 
@@ -137,7 +132,7 @@ def move_runs(patch: Patch, destination: Array, source: Array, operands: Any, or
     origins = [(batch, first + i, start) for i in range(patch.lines)]
     converted = [_converted(patch, source, operands, at, line) for at, line in zip(origins, lines)]
     for at, words in zip(origins, converted):
-        with control.when(at[1] < source.shape[1]):
+        with staged.when(at[1] < source.shape[1]):
             access.store_words(destination.address(at, "global"), "global", words)
 
 
@@ -152,7 +147,7 @@ def move_elements(patch: Patch, destination: Array, source: Array, operands: Any
         words = _converted(patch, source, operands, (batch, number, start), line)
         access.store_words(destination.address((batch, number, start), "global"), "global", words)
 
-    control.for_range(first, smaller(first + patch.lines, lines), 1, move_line)
+    staged.for_range(first, smaller(first + patch.lines, lines), 1, move_line)
 
 
 @functools.lru_cache(maxsize=256)

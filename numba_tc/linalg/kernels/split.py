@@ -20,18 +20,12 @@ import numpy as np
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import warp
-from numba_tc._isa.dtypes import DType, boolean, float32, int32, uint32
-from numba_tc._staging import control
-from numba_tc._staging.memory import Array
-from numba_tc._staging.narrow_floats import cast_all
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, bitcast, cast, larger, select
+from numba_tc import staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.kernels import survey, sweep
 from numba_tc.linalg.kernels.survey import BINADE, HAS_LOSSY, HEAVIEST, Findings
 from numba_tc.linalg.kernels.sweep import RUN, Reader, Runs, Source, Task
+from numba_tc.staged import Array, DType, Scalar, Static, Value, cast, int32, operation, select, uint32
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,7 @@ class Cut(Static):
             for line, at, numbers in self._real_runs(run, task.line + line_step, k + k_step):
                 pieces = _pieces(numbers, array.dtype, max(self.turns) + 1)
                 first = at // self.depth * (self.depth * len(self.turns)) + at % self.depth
-                with control.when(line < lines):
+                with staged.when(line < lines):
                     for turn, piece in enumerate(self.turns):
                         position = task.matrix, *reader.oriented(line, first + turn * self.depth)
                         access.store_run(array.address(position, "global"), "global", pieces[piece])
@@ -78,21 +72,21 @@ def _doubled(index: Value) -> Value:
 
 def _pieces(numbers: Sequence[Value], dtype: DType, count: int) -> list[Sequence[Value]]:
     """Each is the nearest to what those before it leave, and the subtractions are exact."""
-    pieces: list[Sequence[Value]] = [cast_all(numbers, dtype)]
+    pieces: list[Sequence[Value]] = [staged.cast_all(numbers, dtype)]
     while len(pieces) < count:
-        numbers = [number - cast(piece, float32) for number, piece in zip(numbers, pieces[-1])]
-        pieces.append(cast_all(numbers, dtype))
+        numbers = [number - cast(piece, staged.float32) for number, piece in zip(numbers, pieces[-1])]
+        pieces.append(staged.cast_all(numbers, dtype))
     return pieces
 
 
 def _power_of_two(exponent: Value) -> Value:
-    return bitcast((exponent + 127) * BINADE, float32)
+    return staged.bitcast((exponent + 127) * BINADE, staged.float32)
 
 
 def _write_scales(reader: Reader, source: Source, task: Task, scales: Array, halves: Sequence[Value]) -> None:
     """Of lines that were multiplied by 4 to the power of `halves`."""
     is_first = (task.patch == 0) & (reader.oriented(warp.lane() // 8, warp.lane() % 8)[1] == 0)
-    with control.when(is_first):
+    with staged.when(is_first):
         for step, half in zip(reader.steps, halves):
             is_inside = task.line + step < reader.line_count(source)
             index = reader.line_index(source, task, step)
@@ -119,13 +113,13 @@ def _cut_fast(cut: Cut, source: Source, array: Array, findings: Findings, number
         weights, has_lossy = list(state[0]), state[1]
         for step, lines in enumerate(zip(reader.by_line(runs), reader.by_line(scaled))):
             for original, x in zip(*lines):
-                size = bitcast(survey.magnitude(x), float32)
+                size = staged.bitcast(survey.magnitude(x), staged.float32)
                 is_lossy = (size < survey.LOSSY) & (original != 0.0)
                 weight = select(is_lossy, 1 + survey.LOSSY_WEIGHT, cast(size < survey.SMALL, uint32))
                 weights[step], has_lossy = weights[step] + weight, has_lossy | is_lossy
         return tuple(weights), has_lossy
 
-    start = (cast(0, uint32),) * len(maxima), cast(False, boolean)
+    start = (cast(0, uint32),) * len(maxima), cast(False, staged.boolean)
     weights, has_lossy = reader.sweep(source, task, visit, start, is_backward=True)
     # A line of zeros has exact products, whatever it meets.
     weights = tuple(select(maximum == 0, 0, weight) for maximum, weight in zip(maxima, weights))
@@ -152,7 +146,7 @@ def cut_fast(
 
 @operation(scope="warp")
 def heaviest_in_warp(weight: Value) -> Value:
-    return sweep.across_lanes(cast(weight, uint32), larger)
+    return sweep.across_lanes(cast(weight, uint32), staged.larger)
 
 
 @operation(scope="warp")

@@ -20,14 +20,11 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import warp
-from numba_tc._isa.dtypes import int32, uint32
-from numba_tc._staging.extremes import pairwise
-from numba_tc._staging.operation import operation
-from numba_tc._staging.values import Scalar, Value, bitcast, cast, larger, select, smaller
+from numba_tc import staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.kernels import sweep
 from numba_tc.linalg.kernels.sweep import Reader, Runs, Source
+from numba_tc.staged import Scalar, Value, cast, int32, larger, operation, pairwise, select, smaller, uint32
 
 SMALL, LOSSY, LOSSY_WEIGHT = 2.0**5, 2.0**-2, 8
 LIFT = 24
@@ -64,7 +61,7 @@ class Limits(NamedTuple):
 
 
 def magnitude(number: Value) -> Value:
-    return bitcast(number, uint32) & 0x7FFF_FFFF
+    return staged.bitcast(number, uint32) & 0x7FFF_FFFF
 
 
 def _fact(findings: Findings, fact: int) -> list[Value]:

@@ -10,16 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from numba_tc import warp
-from numba_tc._isa import dtypes
-from numba_tc._isa.dtypes import DType, int32
-from numba_tc._staging import control
-from numba_tc._staging.memory import Array, to_pointer
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, select, smaller, special_register, split
+from numba_tc import staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.staged import Array, DType, Scalar, Static, Value, cast, int32, operation, select, smaller
 
 THREADS = 256
 WARPS = THREADS // 32
@@ -114,13 +108,13 @@ class Reader(Static):
             k += self._lane_origin()[1]
             return body(self._read(source, task.matrix, *self.oriented(task.line, k)), k, state)
 
-        return control.for_range(task.patch, source.patches, source.sweeps, visit, carried)
+        return staged.for_range(task.patch, source.patches, source.sweeps, visit, carried)
 
     def _read(self, source: Source, matrix: Value, row: Value, column: Value) -> Runs:
         """Elements after the prologue, and zeros past the edges."""
         array = with_contiguous_rows(source.matrices) if self.is_contiguous else source.matrices
         rows, columns = (cast(size, int32) for size in array.shape[1:])
-        own = array.replaced(data=to_pointer(array.address((matrix, row, column), "global"), "global"))
+        own = array.replaced(data=staged.to_pointer(array.address((matrix, row, column), "global"), "global"))
         offsets = [(0, down, across) for down in range(self.runs) for across in range(RUN)]
         places = [(row + down, column + across) for _, down, across in offsets]
 
@@ -140,7 +134,7 @@ class Reader(Static):
             return tuple(select(ok, x, 0) for ok, x in zip(inside, values))
 
         is_whole = self.is_aligned and (row + self.runs <= rows) & (column + RUN <= columns)
-        parts = [split(x, dtypes.part_of(self.dtype)) for x in control.branch(is_whole, whole, clipped)]
+        parts = [staged.split(x, staged.part_of(self.dtype)) for x in staged.branch(is_whole, whole, clipped)]
         return [parts[start : start + RUN] for start in range(0, len(parts), RUN)]
 
     def by_line(self, runs: Runs) -> list[list[Value]]:
@@ -184,8 +178,8 @@ def across_lanes(
 @operation
 def tasks(sources: tuple[Source, Source]) -> tuple[Value, Value, Value]:
     """The start, the stop and the step of this warp's task numbers."""
-    first = special_register("ctaid.x") * WARPS + access.thread_index() // 32
-    return first, sources[0].tasks + sources[1].tasks, special_register("nctaid.x") * WARPS
+    first = staged.special_register("ctaid.x") * WARPS + access.thread_index() // 32
+    return first, sources[0].tasks + sources[1].tasks, staged.special_register("nctaid.x") * WARPS
 
 
 def on_either(
@@ -195,4 +189,4 @@ def on_either(
     number, first = cast(number, int32), sources[0].tasks
     if is_backward:
         number = first + sources[1].tasks - 1 - number
-    return control.branch(number < first, lambda: body(0, number), lambda: body(1, number - first))
+    return staged.branch(number < first, lambda: body(0, number), lambda: body(1, number - first))

@@ -12,17 +12,12 @@ import numpy as np
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import pipeline, warp
-from numba_tc._isa.dtypes import int32
-from numba_tc._staging import control
-from numba_tc._staging.memory import Array, offset
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, larger, smaller
+from numba_tc import pipeline, staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Position, thread_index
 from numba_tc.linalg.epilogue import Epilogue, rounded
 from numba_tc.linalg.kernels.tiny_products import THREADS, Stack
+from numba_tc.staged import Array, Scalar, Static, Value, cast, int32, larger, offset, operation, smaller
 
 GATHERED_AT_ONCE = 8
 
@@ -65,7 +60,7 @@ class Stream(Static):
 
         def copy_whole() -> None:
             for step in range(0, total, THREADS * run):
-                with control.when(True if step + THREADS * run <= total else own < total - step):
+                with staged.when(True if step + THREADS * run <= total else own < total - step):
                     destination = stack.element_address(shared, own, step)
                     pipeline.copy_bytes(destination, offset(source, own * size) + step * size, 16)
 
@@ -85,16 +80,16 @@ class Stream(Static):
             for element, value in zip(
                 elements, self.function.prepare(loaded, operands, positions, stack.dtype)
             ):
-                with control.when(element < total):
+                with staged.when(element < total):
                     access.store_run(stack.element_address(shared, element), "shared", [value])
 
         if self.is_dense:
             is_ragged = is_last if stack.count > 1 else total % run != 0
-            control.branch(
-                is_ragged, lambda: control.for_range(own, total, THREADS * run, copy_part), copy_whole
+            staged.branch(
+                is_ragged, lambda: staged.for_range(own, total, THREADS * run, copy_part), copy_whole
             )
         else:
-            control.for_range(thread_index(), total, THREADS * GATHERED_AT_ONCE, gather)
+            staged.for_range(thread_index(), total, THREADS * GATHERED_AT_ONCE, gather)
 
     @operation
     def write(
@@ -119,10 +114,10 @@ class Stream(Static):
             products, positions = read(element, 1)
             self.function.store(results, products, operands, positions, [True])
 
-        control.branch(
+        staged.branch(
             is_last if self.is_dense else True,
-            lambda: control.for_range(thread_index(), self._count(results[0], first), THREADS, write_element),
-            lambda: control.for_range(
+            lambda: staged.for_range(thread_index(), self._count(results[0], first), THREADS, write_element),
+            lambda: staged.for_range(
                 thread_index() * run, stack.count * stack.size, THREADS * run, write_run
             ),
         )

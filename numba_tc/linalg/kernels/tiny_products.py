@@ -5,17 +5,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from numba_tc import mma
-from numba_tc._integers import ceil_div, round_up
-from numba_tc._isa.dtypes import DType, float32, tfloat32
-from numba_tc._staging import control
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, select, smaller
+import numba_tc as tc
+from numba_tc import mma, staged
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, thread_index
 from numba_tc.linalg.epilogue import rounded
+from numba_tc.staged import Array, DType, Scalar, Static, Value, cast, ceil_div, operation, select, smaller
 
 THREADS = 128
 
@@ -58,7 +53,7 @@ class Stack(Static):
 
     @property
     def nbytes(self) -> int:
-        return round_up(self.count * self.matrix_pitch, 16)
+        return staged.round_up(self.count * self.matrix_pitch, 16)
 
     def longest_run(self, most: int) -> int:
         return math.gcd(self.length, 16 // self.dtype.nbytes, most)
@@ -102,7 +97,7 @@ class OnCores(Product):
     rounds_to_tf32: bool
 
     def _widened(self, value: Value) -> Value:
-        return cast(cast(value, tfloat32) if self.rounds_to_tf32 else value, self.c.dtype)
+        return cast(cast(value, tc.tfloat32) if self.rounds_to_tf32 else value, self.c.dtype)
 
     @operation
     def hold(self, b_shared: Array) -> Held:
@@ -136,7 +131,7 @@ class OnCores(Product):
                 ]
             for row, values in zip([first + i for first in first_rows for i in range(row_run)], sums):
                 for j, column in enumerate(first_columns):
-                    with control.when(
+                    with staged.when(
                         _below(row, c.rows, down * self.height)
                         & _below(column, c.columns, across * self.width)
                     ):
@@ -146,7 +141,7 @@ class OnCores(Product):
                             values[j * run : (j + 1) * run],
                         )
 
-        control.for_range(thread_index(), c.count * down * across, THREADS, compute)
+        staged.for_range(thread_index(), c.count * down * across, THREADS, compute)
 
 
 def _below(index: Value, size: int, bound: int) -> Scalar:
@@ -196,7 +191,8 @@ class OnTensorCores(Product):
 
         def compute(item: Value, _: None) -> None:
             matrix, top = item // down, item % down * 16
-            sums = [mma.fill(mma.fragment("accumulator", (16, 8, 16), float32), 0)] * ceil_div(c.columns, 8)
+            zeros = mma.fill(mma.fragment("accumulator", (16, 8, 16), staged.float32), 0)
+            sums = [zeros] * ceil_div(c.columns, 8)
             for k, ys in zip(range(0, a.columns, 16), held.values or self._b_fragments(b_shared, matrix)):
                 blocks = [self._pair(a, a_shared, matrix, top + i, k + j) for j in (0, 8) for i in (0, 8)]
                 x = kind.holding([element for block in blocks for element in block])
@@ -204,8 +200,8 @@ class OnTensorCores(Product):
             for left, total in zip(range(0, c.columns, 8), sums):
                 for index in range(0, 4, run):
                     row, column = top + lane // 4 + 8 * (index // 2), left + 2 * (lane % 4) + index % 2
-                    with control.when(_below(row, c.rows, 16 * down) & _below(column, c.columns, left + 8)):
+                    with staged.when(_below(row, c.rows, 16 * down) & _below(column, c.columns, left + 8)):
                         values = rounded(total.elements[index : index + run], c.dtype)
                         access.store_run(c.address(c_shared, matrix, row, column), "shared", values)
 
-        control.for_range(thread_index() // 32, c.count * down, THREADS // 32, compute)
+        staged.for_range(thread_index() // 32, c.count * down, THREADS // 32, compute)

@@ -9,18 +9,11 @@ import numpy as np
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import warp
-from numba_tc._integers import ceil_div
-from numba_tc._isa.dtypes import DType
-from numba_tc._staging import control
-from numba_tc._staging.extremes import pairwise
-from numba_tc._staging.memory import Array
-from numba_tc._staging.operation import operation
-from numba_tc._staging.structs import Static
-from numba_tc._staging.values import Scalar, Value, cast, select, smaller
+from numba_tc import staged, warp
 from numba_tc.linalg import access
 from numba_tc.linalg.access import Held, Position, thread_index
 from numba_tc.linalg.epilogue import Epilogue
+from numba_tc.staged import Array, DType, Scalar, Static, Value, cast, operation, pairwise, select, smaller
 
 THREADS = 256
 
@@ -98,7 +91,7 @@ class Sweep(Static):
 @operation
 def locate(sweep: Sweep, a: Array, share: Value) -> tuple[Value, ...]:
     batches, m, k = a.shape
-    block, down = access.block_index(), ceil_div(m, sweep.rows)
+    block, down = access.block_index(), staged.ceil_div(m, sweep.rows)
     part = block // down // batches
     return (
         part,
@@ -141,7 +134,7 @@ def share_sums(sweep: Sweep, shared: Array, sums: Held) -> None:
     values, (row, member) = sums.values, sweep.place()
     for step in range(sweep.team_in_warp.bit_length() - 1):
         values = tuple(value + warp.shuffle_xor(value, sweep.spacing << step) for value in values)
-    with control.when(member % sweep.team_in_warp == 0):
+    with staged.when(member % sweep.team_in_warp == 0):
         for index, value in enumerate(values):
             position = member // sweep.team_in_warp, row * sweep.b.lines + index
             access.store_run(shared.address(position), "shared", [value])

@@ -16,7 +16,7 @@ from numba_tc._staging.values import Scalar, Value, cast, larger, narrowed, smal
 
 @dataclass(frozen=True)
 class Window:
-    """Places are counted from the tile's corner, in int32, whatever the size of the array."""
+    """The part of an array that a tile covers. Places count from its corner, in int32 for any array."""
 
     array: Array
     corner: Value
@@ -25,10 +25,11 @@ class Window:
     strides: tuple[Scalar, Scalar]
     starts: tuple[Scalar, Scalar]
     stops: tuple[Scalar, Scalar]
+    """The rows and the columns from `starts` up to these are in the array."""
 
     @classmethod
     def at(cls, array: Any, index: Any, shape: tuple[int, int]) -> Window:
-        """A 1-d array is a row, or a column for a tile of one column."""
+        """`shape` elements from `array[index]` on. A 1-d array is a row, or a column for such a shape."""
         if not isinstance(array, Array):
             raise UsageError(f"needs an array to copy to or from, got {array}")
         indices = array.indices(index)
@@ -55,6 +56,7 @@ class Window:
         return cls(array, array.address(indices), shape, (axes[0][2], axes[1][2]), starts, stops)
 
     def address(self, row: Scalar, column: Scalar, start: Value | None = None) -> Value:
+        """Of the element that lies so far from the corner, or from the address `start`."""
         address = self.corner if start is None else start
         for place, stride in zip((row, column), self.strides):
             if isinstance(place, Value):
