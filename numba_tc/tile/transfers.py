@@ -106,9 +106,9 @@ def _shifted(index: Index, by: Index) -> Index:
     return index[0] + by[0], index[1] + by[1]
 
 
-def _checked(shared: SharedTile, index: Any, tile: RegisterTile) -> Index:
+def _checked(shared: SharedTile, name: str, index: Any, tile: RegisterTile) -> Index:
     multiples = (1 if tile.shape[0] == 1 else 8), (1 if tile.shape[1] == 1 else 8)
-    return as_shared_tile(shared, "the tile").inside(index, tile.shape, multiples)
+    return as_shared_tile(shared, name).inside(index, tile.shape, multiples)
 
 
 def _is_made_of_matrices(shared: SharedTile, tile: RegisterTile) -> bool:
@@ -120,7 +120,7 @@ def _is_made_of_matrices(shared: SharedTile, tile: RegisterTile) -> bool:
 def read(source: SharedTile, index: Any, shape: tuple[int, int], warps: Any) -> RegisterTile:
     """`tile.load` from a shared tile, at multiples of 8, with ldmatrix where it can."""
     tile = arrangement(shape, warps)
-    index = _checked(source, index, tile)
+    index = _checked(source, "source", index, tile)
     if _is_made_of_matrices(source, tile):
         registers = source.load_matrices(
             _shifted(index, tile.warp_origin), tile.offsets[::2], not source.inner_axis
@@ -145,7 +145,7 @@ def write(destination: Any, index: Any, source: RegisterTile | SharedTile, warps
         return
     if not isinstance(destination, SharedTile):
         raise UsageError(f"needs a shared tile, got {destination}; tile.store takes an array")
-    index = _checked(destination, index, as_register_tile(source, "source"))
+    index = _checked(destination, "destination", index, as_register_tile(source, "source"))
     tile = source.holding(round_all(source.elements, destination.dtype))
     if _is_made_of_matrices(destination, tile) and available(ldmatrix_isa.store_record(4, False)):
         for corners, registers in zip(in_fours(tile.offsets[::2]), in_fours(tile.registers)):

@@ -52,6 +52,8 @@ MISTAKES = {
     "needs tuples of tiles": lambda x, m: tile.overlay(((64, 64), np.float16), ((8, 8), np.float16)),
     "stage 2 is outside": lambda x, m: shared(stages=2)[2],
     "or one stage of one": lambda x, m: tile.copy(shared(stages=2), x, (0, 0)),
+    "one stage of one, for source": lambda x, m: tile.read(shared(stages=2), (0, 0), (64, 64), 4),
+    "one stage of one, for destination": lambda x, m: tile.write(shared(stages=2), (0, 0), zeros()),
     "needs an array to copy to or from": lambda x, m: tile.copy(shared(), shared(), (0, 0)),
     "index of 2 integers": lambda x, m: tile.copy(shared(), x, 0),
     "a tensor map goes with tile.copy_async": lambda x, m: tile.copy(shared(), m, (0, 0)),
