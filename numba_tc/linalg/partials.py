@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from numba_tc._integers import ceil_div
@@ -34,7 +34,12 @@ def ways_to_split(size: int, unit: int, most: int) -> list[int]:
     """Numbers of parts, from 1 to about `most`, that leave no part empty if each is a multiple of `unit`."""
     units = ceil_div(max(size, 1), unit)
     wanted = [1 << power for power in range(max(1, min(most, units)).bit_length())]
-    return sorted({ceil_div(units, ceil_div(units, parts)) for parts in wanted})
+    return without_empty_parts(units, wanted)
+
+
+def without_empty_parts(length: int, wanted: Iterable[int]) -> list[int]:
+    """Parts of equal length may cover it with fewer than are wanted, and no kernel takes an empty one."""
+    return sorted({ceil_div(length, ceil_div(length, parts)) for parts in wanted})
 
 
 def partial_products(program: Program, problem: Problem, parts: int) -> Tensor:

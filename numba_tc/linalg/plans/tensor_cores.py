@@ -20,7 +20,7 @@ from numba_tc._runtime.tensor import Tensor
 from numba_tc.linalg import costs, packing, partials
 from numba_tc.linalg.outputs import Destination, Output
 from numba_tc.linalg.packing import Order
-from numba_tc.linalg.problem import Problem
+from numba_tc.linalg.problem import Problem, changed
 from numba_tc.linalg.schedule import Schedule
 
 _LARGEST_SIZE = 2**31 - 2**10  # coordinates are int32, and a tile may reach past the edge
@@ -115,10 +115,7 @@ class Product:
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
         most = 2 * slots // (jobs * self.problem.batch)
         wanted = {1, *(parts if parts < 128 else parts // 32 * 32 for parts in (most // 4, most // 2, most))}
-        # Parts of equal length may cover it with fewer, and a kernel cannot take an empty one.
-        return sorted(
-            {ceil_div(length, ceil_div(length, parts)) for parts in wanted if 1 <= parts <= max(most, 1)}
-        )
+        return partials.without_empty_parts(length, (parts for parts in wanted if 1 <= parts <= max(most, 1)))
 
     def completion_cost(self, parts: int, across: int = 1) -> float:
         """Of the pass that `in_parts` adds. In a reduction, each of `across` warps in a row makes a part."""
@@ -169,7 +166,5 @@ def with_unit_stride(tensor: Tensor, order: Order) -> Tensor:
 
 
 def destination(part: Problem, results: Iterable[Any], maps: Iterable[tuple[Map, Map]] = ()) -> Destination:
-    operands = tuple(
-        with_unit_stride(item, "row") if isinstance(item, Tensor) else item for item in part.operands
-    )
+    operands = changed(part.operands, lambda tensor: with_unit_stride(tensor, "row"))
     return Destination(np.int32(part.m), np.int32(part.n), operands, tuple(results), tuple(maps))
