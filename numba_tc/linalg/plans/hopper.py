@@ -306,7 +306,7 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
         product, whole = products[shape.swapped], replace(shape, cluster=cluster)
         if product is None or not whole._suits(product):
             continue
-        ways = product.ways_to_split(whole._schedule(product), gpu.clusters(math.prod(cluster)))
+        ways = product.numbers_of_parts(whole._schedule(product), gpu.clusters(math.prod(cluster)))
         for parts in [1] if shape.roles == "alternate" else ways:  # which needs jobs of equal length
             config = replace(whole, parts=parts)
             design = config._planned(product)

@@ -162,5 +162,5 @@ def candidates(problem: Problem, gpu: Gpu) -> Iterator[Mma]:
             config = Mma((m, n, step_bytes // nbytes), warps, stages, depth)
             if config._suits(product):
                 slots = gpu.multiprocessors * config._resident(product)
-                for parts in product.ways_to_split(config._schedule(product), slots):
+                for parts in product.numbers_of_parts(config._schedule(product), slots):
                     yield replace(config, parts=parts)

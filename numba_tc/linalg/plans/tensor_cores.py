@@ -109,7 +109,7 @@ class Product:
         tensors = [packing.packed(program, *factor) for factor in self._factors()]
         return [with_unit_stride(without_repeats(item), order) for item, order in zip(tensors, self.orders)]
 
-    def ways_to_split(self, schedule: Schedule, slots: int) -> list[int]:
+    def numbers_of_parts(self, schedule: Schedule, slots: int) -> list[int]:
         """Into how many parts K, or the rows of a reduction, may be cut, while that fills idle blocks."""
         rows, columns, steps = schedule.counts(self.problem)
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
