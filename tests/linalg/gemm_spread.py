@@ -23,7 +23,7 @@ SPLIT_FACTORS = {
     "complex64": (np.complex64, np.complex64, "full"),
     "complex128": (np.complex128, np.complex128, "full"),
 }
-FORMS = ("plain", "scaled", "in place", "extras", "results", "reduce rows", "reduce columns")
+FORMS = ("plain", "scaled", "in place", "vectors", "extras", "results", "reduce rows", "reduce columns")
 
 
 def every_operand(x, scalar, of_matrix, of_row, of_column, of_element, row, column):
@@ -103,9 +103,9 @@ def draw(rng, factors, form, batch, m, n, k):
     elif form == "in place":
         c = matrices(exact)
         keywords, expected = keywords | {"c": c, "beta": 3, "out": c}, (product + 3 * c,)
-    elif form == "extras":
+    elif form in ("vectors", "extras"):
         vectors = [small_integers(rng, shape, narrow) for shape in ((batch, 1, 1), (m, 1), (batch, 1, n))]
-        extras = 2, *vectors, matrices(narrow, pick(rng, [1, batch]))
+        extras = 2, *vectors, matrices(narrow, pick(rng, [1, batch])) if form == "extras" else 1
         keywords |= {"epilogue": (every_operand, *extras, tc.ROW, tc.COLUMN), "out": matrices(exact)}
         expected = (every_operand(product, *extras, *np.indices((m, n))),)
     else:

@@ -34,12 +34,19 @@ SIMULATED = [
     Hopper((128, 128), roles="turns"),
     Hopper((64, 64), roles="alternate"),
     Hopper((64, 64), roles="alternate", cluster=(1, 2)),
+    Hopper((128, 32), cluster=(2, 1), swapped=True),
+    Hopper((64, 16), consumers=1, cluster=(2, 2), swapped=True),
+    Hopper((64, 48), consumers=1, parts=2, swapped=True),
 ]
+SWAPPABLE = ("plain", "scaled", "vectors")
 GRIDS = [(tile, warps) for tile, grids in _TILES.items() for warps in grids]
 
 
 def name_of(config):
-    return "-".join(map(str, (*config.tile, config.roles, *config.cluster, config.parts)))
+    return (
+        "-".join(map(str, (*config.tile, config.roles, *config.cluster, config.parts)))
+        + "-swapped" * config.swapped
+    )
 
 
 def ragged(rng, tiles, side):
@@ -53,6 +60,7 @@ def hopper_call(rng, bench, wanted, blocks):
 
     def sizes():
         m, n = (ragged(rng, count, side) for count, side in zip(counts, wanted.tile))
+        m, n = (n, m) if wanted.swapped else (m, n)
         return batch, m, n, int(rng.integers(65, 400 if bench.is_gpu else 150))
 
     def is_wanted(config):
@@ -60,7 +68,7 @@ def hopper_call(rng, bench, wanted, blocks):
             isinstance(config, Hopper) and dataclasses.replace(config, parts=min(config.parts, 2)) == wanted
         )
 
-    return draw_for(rng, bench, is_wanted, sizes)
+    return draw_for(rng, bench, is_wanted, sizes, forms=SWAPPABLE if wanted.swapped else FORMS)
 
 
 def mma_call(rng, bench, tile, warps, blocks, forms=FORMS):

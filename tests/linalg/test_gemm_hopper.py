@@ -1,0 +1,181 @@
+"""The Hopper kernel's special paths. Each test searches the candidates for a design that takes its path."""
+
+import contextlib
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from gemm_spread import Call, guarded
+from gemm_support import H100, Bench, assert_equal, ones, small_integers, wide
+
+import numba_tc as tc
+from numba_tc._runtime.gpu import simulating
+from numba_tc._runtime.program import Program
+from numba_tc.linalg.plans.hopper import Hopper
+
+
+@pytest.fixture
+def simulator():
+    """So few multiprocessors that a block takes several tiles."""
+    with simulating(multiprocessors=2):
+        yield Bench(is_gpu=False)
+
+
+def design_of(config, planned):
+    designs = []
+
+    class Watched(Hopper):
+        def build(self, design):
+            designs.append(design)
+            return super().build(design)
+
+    Watched(**vars(config)).record(planned.problems[0], planned.program.gpu, Program(planned.program.gpu))
+    return designs[0]
+
+
+def hoppers(planned):
+    """The smallest first, whatever the cost model says."""
+    configs = [choice.config for choice in planned.candidates if isinstance(choice.config, Hopper)]
+    return sorted(configs, key=lambda config: (math.prod(config.tile), dataclasses.astuple(config)))
+
+
+def check(bench, is_wanted, expected, a, b, **keywords):
+    """Run the first candidate that `is_wanted(config, design)`. Return the most jobs that a block had."""
+    planned = bench.plan(a, b, **keywords)
+    config = next(each for each in hoppers(planned) if is_wanted(each, design_of(each, planned)))
+    Call("", (a, b), keywords, expected).check(bench, config)
+    jobs, _, _ = design_of(config, planned).schedule.division(planned.problems[0], config.parts)
+    return math.ceil(jobs / planned.program.gpu.multiprocessors)
+
+
+def factors(rng, m, n, k, dtype=np.float16):
+    a, b = guarded(rng, (m, k), dtype, False), guarded(rng, (k, n), dtype, False)
+    return a, b, wide(a) @ wide(b)
+
+
+def deferring(uses_tma, has_shape=lambda output: True):
+    def is_wanted(config, design):
+        route, is_whole = design.output.route, config.parts == 1 and not config.swapped
+        return is_whole and route.deferred and route.uses_tma == uses_tma and has_shape(design.output)
+
+    return is_wanted
+
+
+def with_sign(x):
+    return x, x > 0
+
+
+@pytest.mark.parametrize("k", [8, 200], ids=["one step", "four steps"])
+def test_tma_stores_a_tile_during_the_next_product(bench, rng, k):
+    m, n = (3000, 2896) if bench.is_gpu else (264, 144)
+    (a, b, product), out = factors(rng, m, n, k), guarded(rng, (m, n), np.float32, False)
+    ends_within_a_round = deferring(True, lambda output: output.strips % output.route.buffers)
+    assert check(bench, ends_within_a_round, (product,), a, b, out=out) > 1
+
+
+@pytest.mark.parametrize("k", [8, 200], ids=["one step", "four steps"])
+def test_threads_store_a_tile_in_cuts_during_the_next_product(bench, rng, k):
+    m, n = (2000, 1501) if bench.is_gpu else (70, 131)
+    (a, b, product), out = factors(rng, m, n, k), guarded(rng, (m, n), np.float16, False, is_aligned=False)
+    in_cuts = deferring(False, lambda output: output.route.cuts > 1)
+    assert check(bench, in_cuts, (product,), a, b, out=out) > 1
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float64, np.complex64])
+def test_several_results_wait_together(simulator, rng, dtype):
+    a, b, product = factors(rng, 70, 67, 70)
+    outs = tuple(guarded(rng, (70, 67), each, False)[::-1, ::-1] for each in (dtype, np.bool_))
+    expected = with_sign(np.clip(product, -128, 127) if dtype is np.int8 else product)
+    assert check(simulator, deferring(False), expected, a, b, epilogue=with_sign, out=outs) > 1
+
+
+def test_a_store_that_waits_may_overwrite_c(simulator, rng):
+    (a, b, product), c = factors(rng, 70, 67, 70), guarded(rng, (70, 67), np.float32, False, is_aligned=False)
+    assert check(simulator, deferring(False), (product + c,), a, b, c=c, out=c) > 1
+
+
+def vectors_and_indices(x, of_row, of_column, row, column):
+    return x + of_row + 2 * of_column + row - 3 * column
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_a_swapped_product_keeps_rows_and_columns_apart(bench, rng, dtype):
+    m, n = (1001, 1208) if bench.is_gpu else (37, 72)
+    (a, b, product), out = factors(rng, m, n, 70), guarded(rng, (m, n), dtype, False)
+    vectors = small_integers(rng, (m, 1), np.float32), small_integers(rng, n, np.float16)
+
+    def is_wanted(config, design):
+        return config.swapped and design.output.route.uses_tma and design.output.route.order == "col"
+
+    expected = (vectors_and_indices(product, *vectors, *np.indices((m, n))),)
+    epilogue = vectors_and_indices, *vectors, tc.ROW, tc.COLUMN
+    assert check(bench, is_wanted, expected, a, b, epilogue=epilogue, out=out) > 1
+
+
+@pytest.mark.parametrize(
+    ("n", "keywords"), [(520, {"c": ones(520, 520)}), (520, {"op": "sum"}), (519, {})], ids=["c", "op", "odd"]
+)
+def test_what_cannot_move_by_columns_is_not_swapped(n, keywords):
+    configs = hoppers(tc.linalg.plan(ones(520, 64), ones(64, n), gpu=H100, **keywords))
+    assert configs and not any(config.swapped for config in configs)
+
+
+def test_columns_that_are_only_loaded_do_not_count(bench, rng):
+    m, n = (700, 1000) if bench.is_gpu else (40, 200)
+    (a, b, product), out = factors(rng, m, n, 70), guarded(rng, (m, n), np.float32, False)
+
+    def is_wanted(config, design):
+        return design.loaded_columns > config.tile[1] > 64
+
+    check(bench, is_wanted, (product,), a, b, out=out)
+
+
+def test_blocks_outside_the_result_load_but_do_not_store(bench, rng):
+    (a, b, product), c = factors(rng, 136, 136, 70), guarded(rng, (136, 136), np.float32, False)
+
+    def has_three_tiles_each_way(config, design):
+        return config == Hopper((64, 64), consumers=1, cluster=(2, 2))
+
+    with contextlib.nullcontext() if bench.is_gpu else simulating(multiprocessors=4):
+        check(bench, has_three_tiles_each_way, (product + c,), a, b, c=c, out=c)
+
+
+def widening(bench, a, b, splits=False):
+    planned = bench.plan(a, b)
+    config = next(each for each in hoppers(planned) if (each.parts > 1) == splits)
+    assert [dtype.name for dtype in design_of(config, planned).dtypes] == ["float32", "float32", "float64"]
+    return config
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+def test_float32_is_summed_in_float64_and_rounded_once(bench, rng, orders):
+    a, b = (
+        np.asarray(rng.integers(-(2**23), 2**23, shape), np.float32, order)
+        for shape, order in zip([(24, 72), (72, 20)], orders)
+    )
+    a[1] *= np.float32(2.0**-149)  # subnormal
+    a[2, 5], a[3, 70], b[5, 4], b[0, 9] = np.inf, np.nan, 0, -np.inf
+    with np.errstate(invalid="ignore"):
+        exact = (wide(a)[:, :, None] * wide(b)).sum(axis=1)
+    assert_equal(bench.gemm(a, b, config=widening(bench, a, b)), exact)
+
+
+def test_float32_beside_float16_is_widened_in_parts(simulator, rng):
+    a, b = small_integers(rng, (20, 100), np.float16), rng.integers(0, 2**14, (100, 16)).astype(np.float32)
+    assert_equal(simulator.gemm(a, b, config=widening(simulator, a, b, splits=True)), wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "widens"),
+    [
+        ("NVIDIA H100 80GB HBM3", "full", True),
+        ("NVIDIA GH200 480GB", "full", True),
+        ("NVIDIA H100 80GB HBM3", "ieee", False),
+        ("NVIDIA H800 PCIe", "full", False),
+        ("NVIDIA H20-3e", "full", False),
+    ],
+)
+def test_float32_is_widened_only_where_that_is_fast_and_allowed(name, precision, widens):
+    a, gpu = ones(64, 64, dtype=np.float32), dataclasses.replace(H100, name=name)
+    assert bool(hoppers(tc.linalg.plan(a, a, precision=precision, gpu=gpu))) == widens
