@@ -69,6 +69,7 @@ def time_all(options: argparse.Namespace) -> None:
     with processes.Pool() as pool:
         pool.starmap(compile_into_cache, [(case, x, gpu) for case in chosen for x in chosen[case]], 1)
     for case, configs in chosen.items():
+        measure.free_memory()
         inputs = [case.oriented(data.inputs(case)) for _ in range(measure.INPUT_SETS)]
         functions = [
             contenders.with_torch(case),
@@ -76,6 +77,7 @@ def time_all(options: argparse.Namespace) -> None:
         ]
         graphs = {index: timing.Graph(function, inputs, 5e-4) for index, function in enumerate(functions)}
         eager, default, *times = timing.medians(graphs, samples=3).values()
+        del graphs
         print(f"{case}: {default * 1e6:.1f} µs, {eager / default:.2f} × eager", flush=True)
         timed = [(vars(config), seconds) for config, seconds in zip(configs, times)]
         with options.file.open("a") as file:

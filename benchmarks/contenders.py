@@ -13,6 +13,8 @@ from benchmarks import fusions
 from benchmarks.cases import Case
 from benchmarks.timing import Graph, Timed, turns_for
 
+DISPATCH_SECONDS = 50e-6
+
 InputSets = Sequence[list[torch.Tensor]]
 
 
@@ -44,7 +46,8 @@ ON_TENSORS = {"numba_tc": with_numba_tc, "eager": with_torch, "compile": with_to
 class Jax:
     """JAX runs on a stream of its own that cannot be captured, so the wall clock times it.
 
-    One dispatch covers all the sets of inputs, and the time of dispatching next to nothing is taken off.
+    The time of dispatching next to nothing is taken off. A product that is over sooner than the next can be
+    dispatched goes with all its sets of inputs at once.
     """
 
     def __init__(self, case: Case, input_sets: InputSets) -> None:
@@ -65,11 +68,12 @@ class Jax:
 
         torch.cuda.synchronize()
         sets = [[imported(tensor) for tensor in stored] for stored in input_sets]
-        turn, nothing, small = (
-            jax.jit(lambda sets: [one(*stored) for stored in sets]),
-            jax.jit(jnp.sin),
-            jnp.ones(1),
-        )
+        each, nothing, small = jax.jit(one), jax.jit(jnp.sin), jnp.ones(1)
+
+        def one_by_one(sets: list[Any]) -> list[Any]:
+            return [each(*stored) for stored in sets]
+
+        turn = jax.jit(one_by_one) if case.floor_seconds < DISPATCH_SECONDS else one_by_one
         self._turn = lambda: turn(sets)
         self._nothing = lambda: [nothing(small)]
         self._turns = turns_for(min(self._wall_seconds(self._turn, 1) for _ in range(2)) / 2)

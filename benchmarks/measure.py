@@ -49,10 +49,14 @@ def warm(name: str, cases: Sequence[Case]) -> None:
         torch.cuda.empty_cache()
 
 
-def measure(case: Case, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """For each contender, its seconds and its error, or its failure."""
+def free_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def measure(case: Case, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """For each contender, its seconds and its error, or its failure."""
+    free_memory()
     torch.manual_seed(0)
     input_sets = [data.inputs(case) for _ in range(INPUT_SETS)]
     ready, outcomes = {}, {}

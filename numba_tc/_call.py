@@ -12,7 +12,7 @@ from numba_tc._runtime import devices, parameters
 from numba_tc._runtime.gpu import Gpu, simulated
 from numba_tc._runtime.libraries import HOST, leading, required_library_of, view_of
 from numba_tc._runtime.program import Map, Program, is_copied
-from numba_tc._runtime.replay import Placement, Replay
+from numba_tc._runtime.replay import WORKSPACE_ALIGNMENT, Placement, Replay
 from numba_tc._runtime.tensor import Scalar, Tensor
 from numba_tc._runtime.tensor_map import TensorMap
 from numba_tc._runtime.transfer import Packed
@@ -174,7 +174,7 @@ class Call:
 
 def _poisoned_workspace(placement: Placement) -> np.ndarray:
     """What no kernel has written reads as NaN, so that reading it shows."""
-    memory = np.full(placement.workspace_bytes + 256, 0xFF, np.uint8)
-    workspace = memory[-memory.ctypes.data % 256 :]
+    memory = np.full(placement.workspace_bytes + WORKSPACE_ALIGNMENT, 0xFF, np.uint8)
+    workspace = memory[-memory.ctypes.data % WORKSPACE_ALIGNMENT :]
     workspace[: placement.zeroed_bytes] = 0
     return workspace

@@ -13,14 +13,17 @@ from typing import Any
 
 from numba import cuda
 
+from numba_tc._integers import ceil_div
 from numba_tc._isa.compiled import Compiled
+from numba_tc._isa.grids import dimensions
 from numba_tc._isa.signature import ArgumentType
 from numba_tc._isa.targets import Target
 from numba_tc._runtime import cache
 from numba_tc._runtime.binding import Binding, readers
+from numba_tc._runtime.bounded import Bounded
 from numba_tc._runtime.devices import Device
 from numba_tc._runtime.fingerprint import Fingerprint
-from numba_tc._runtime.geometry import Geometry, dimensions
+from numba_tc._runtime.geometry import Geometry
 from numba_tc._runtime.gpu import simulated
 from numba_tc._runtime.launcher import Binary, Function
 from numba_tc._simulate import simulate
@@ -82,8 +85,8 @@ class Kernel:
         self._carveout = _carveout(options.get("shared_memory_carveout"))
         self._lock = threading.Lock()
         self._functions: dict[tuple[Any, ...], Function] = {}
-        self._bindings: dict[tuple[Any, ...], Binding] = {}
-        self._launchers: dict[Any, Callable[..., None]] = {}
+        self._bindings: Bounded[tuple[Any, ...], Binding] = Bounded(_MOST_REMEMBERED)
+        self._launchers: Bounded[Any, Callable[..., None]] = Bounded(_MOST_REMEMBERED)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         try:
@@ -97,7 +100,7 @@ class Kernel:
         grid, block, stream, shared_bytes = (*configuration, 0, 0)[:4]
         launcher = self._launcher(Geometry.of(grid, block, shared_bytes, self.cluster), stream)
         if not isinstance(grid, list) and not isinstance(block, list) and type(stream).__hash__:
-            _remember(self._launchers, configuration, launcher)
+            self._launchers.put(configuration, launcher)
         return launcher
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
@@ -109,7 +112,7 @@ class Kernel:
         bounds = self.options.get("launch_bounds") or _FORALL_THREADS
         threads = tpb or min(_FORALL_THREADS, bounds[0] if isinstance(bounds, tuple) else bounds)
         together = self.cluster[0] if self.cluster else 1
-        return self[-(-ntasks // (threads * together)) * together, threads, stream, sharedmem]
+        return self[ceil_div(int(ntasks), threads * together) * together, threads, stream, sharedmem]
 
     def _launcher(self, geometry: Geometry, stream: Any) -> Callable[..., None]:
         # A stream of 0 has to be written to reach `shared_bytes`, so it means no choice.
@@ -130,7 +133,7 @@ class Kernel:
             if binding is None:
                 binding = Binding(args, self._declared, functools.partial(self.load, retyped=retyped))
                 if binding.is_reusable:
-                    _remember(bindings, key, binding)
+                    bindings.put(key, binding)
             binding.launch(geometry, chosen, args, values)
 
         def launch_extended(*args: Any) -> None:
@@ -220,7 +223,7 @@ class Kernel:
         return f"<tc.jit kernel {self.py_func.__qualname__}>"
 
 
-_unpickled: dict[str, Kernel] = {}
+_unpickled: Bounded[str, Kernel] = Bounded(_MOST_REMEMBERED)
 
 
 def _unpickle(digest: str | None, *parts: Any) -> Kernel:
@@ -228,14 +231,8 @@ def _unpickle(digest: str | None, *parts: Any) -> Kernel:
     if digest is None:
         return Kernel(*parts)
     if (kernel := _unpickled.get(digest)) is None:
-        _remember(_unpickled, digest, kernel := Kernel(*parts))
+        kernel = _unpickled.put(digest, Kernel(*parts))
     return kernel
-
-
-def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(memory) >= _MOST_REMEMBERED:
-        memory.clear()
-    memory[key] = value
 
 
 def _carveout(spelling: Any) -> int | None:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from numba_tc._isa.grids import Sizes, checked_launch, dimensions
-
-__all__ = ["Geometry", "dimensions"]
+from numba_tc._isa.grids import Sizes, checked_launch
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -14,12 +15,14 @@ from numba import cuda
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._runtime import devices, dlpack, streams
+from numba_tc._runtime.bounded import Bounded
 from numba_tc._runtime.strides import Sizes, row_major
 from numba_tc._runtime.view import View, element_type
 
 Identity = tuple[int, Hashable]
 """An array's pointer, and a signature of everything else that a plan may depend on."""
-
+Identities = tuple[tuple[int, int, int], Hashable]
+Guard = Callable[..., bool]
 
 _MOST_SEEN = 4096
 
@@ -40,6 +43,11 @@ class Library:
         view = self.view(array)
         facts = view.shape, view.strides, view.dtype, view.device, view.readonly, view.swapped
         return view.pointer, (self, view.pointer & 15, *facts)
+
+    def identify_three(self, a: Any, b: Any, own: Any) -> Identities:
+        """The pointers of the arrays of a product, and one signature. The first two may be of any library."""
+        (x, of_x), (y, of_y), (z, of_z) = identifiers[type(a)](a), identifiers[type(b)](b), self.identify(own)
+        return (x, y, z), (of_x, of_y, of_z)
 
     def stream(self, array: Any, device: int) -> int:
         """The stream that the library would work on now. Only direct libraries are asked."""
@@ -154,6 +162,7 @@ class CuPy(Library):
     def __init__(self) -> None:
         self._cupy = sys.modules["cupy"]
         self._current_stream = self._cupy.cuda.get_current_stream
+        self._seen: Bounded[int, tuple[Callable[[], Any], Sizes, Identity]] = Bounded(_MOST_SEEN)
 
     def view(self, array: Any) -> View:
         dtype, device, swapped = element_type(array.dtype), array.data.device_id, not array.dtype.isnative
@@ -163,9 +172,14 @@ class CuPy(Library):
         )
 
     def identify(self, array: Any) -> Identity:
+        """All that can change about an array follows from its shape."""
+        shape, seen = array.shape, self._seen.get(id(array))
+        if seen and seen[0]() is array and seen[1] == shape:
+            return seen[2]
         data = array.data
-        pointer = data.ptr
-        return pointer, (array.shape, array.strides, array.dtype, data.device_id, pointer & 15)
+        identity = data.ptr, token((shape, array.strides, array.dtype, data.device_id, data.ptr & 15))
+        self._seen.put(id(array), (weakref.ref(array), shape, identity))
+        return identity
 
     def pointer(self, array: Any) -> int:
         return array.data.ptr
@@ -192,8 +206,8 @@ class PyTorch(Library):
     def __init__(self) -> None:
         self._torch = torch = sys.modules["torch"]
         self.mark_written = torch.autograd.graph.increment_version
-        self._guards: dict[Hashable, tuple[Callable[[Any], bool], object]] = {}
-        self._seen: dict[int, tuple[Callable[[Any], bool], Identity]] = {}
+        self._guards: Bounded[Hashable, tuple[Guard, object]] = Bounded(_MOST_SEEN)
+        self._seen: Bounded[Hashable, tuple[Guard, Any]] = Bounded(_MOST_SEEN)
 
     def view(self, array: Any) -> View:
         torch = self._torch
@@ -228,14 +242,26 @@ class PyTorch(Library):
             return super().identify(array)
         if array.requires_grad:
             return pointer, (signature, self._torch.is_grad_enabled())
-        if len(self._seen) + len(self._guards) > _MOST_SEEN:
-            self._seen, self._guards = {}, {}
+        return self._remember(pointer, signature, array)
+
+    def identify_three(self, a: Any, b: Any, own: Any) -> Identities:
+        """One guard for all takes little longer than a guard for one."""
+        try:
+            if (seen := self._seen.get((a.data_ptr(), b.data_ptr(), own.data_ptr()))) and seen[0](a, b, own):
+                return seen[1]
+        except (AttributeError, RuntimeError):  # Not all are plain tensors.
+            return super().identify_three(a, b, own)
+        pointers, signature = super().identify_three(a, b, own)
+        if type(a) is type(b) is type(own) and not (a.requires_grad or b.requires_grad or own.requires_grad):
+            return self._remember(pointers, signature, a, b, own)
+        return pointers, signature
+
+    def _remember(self, pointers: Any, signature: Hashable, *arrays: Any) -> tuple[Any, object]:
         if (guard := self._guards.get(signature)) is None:
             guards = self._torch._C._dynamo.guards.TensorGuards
-            guard = guards(array, dynamic_dims_sizes=None, dynamic_dims_strides=None).check, token(signature)
-            self._guards[signature] = guard
-        self._seen[pointer] = guard[0], (pointer, guard[1])
-        return pointer, guard[1]
+            check = guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+            guard = self._guards.put(signature, (check, token(signature)))
+        return self._seen.put(pointers, (guard[0], (pointers, guard[1])))[1]
 
     def pointer(self, array: Any) -> int:
         return array.data_ptr()
@@ -364,12 +390,17 @@ def leading(arrays: Sequence[Any], views: Sequence[View]) -> tuple[int, Library,
     return 0, HOST, False
 
 
-class _Identifiers(dict[type, Callable[[Any], Identity]]):
-    def __missing__(self, kind: type) -> Callable[[Any], Identity]:
+class _Methods(dict[type, Callable[..., Any]]):
+    """A method of each type's library, whose last argument is an array of that type."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __missing__(self, kind: type) -> Callable[..., Any]:
         if kind in _BY_TYPE:
-            return self.setdefault(kind, _BY_TYPE[kind].identify)
-        return lambda array: required_library_of(array).identify(array)
+            return self.setdefault(kind, getattr(_BY_TYPE[kind], self._name))
+        return lambda *arrays: getattr(required_library_of(arrays[-1]), self._name)(*arrays)
 
 
-identifiers = _Identifiers()
+identifiers, identifiers_of_three = _Methods("identify"), _Methods("identify_three")
 """`identifiers[type(array)](array)` is the array's `Identity`, at the least cost."""

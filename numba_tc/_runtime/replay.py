@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from numba_tc._integers import round_up
 from numba_tc._isa import dtypes
 from numba_tc._runtime import parameters, tensor_map
 from numba_tc._runtime.driver import call, check, entry_point
@@ -15,7 +16,7 @@ from numba_tc._runtime.parameters import Cells, Parameters
 from numba_tc._runtime.program import Map, Program
 from numba_tc._runtime.tensor import Scalar, Tensor
 
-_WORKSPACE_ALIGNMENT = 256
+WORKSPACE_ALIGNMENT = 256
 _MAP_ALIGNMENT = 128
 
 
@@ -33,7 +34,7 @@ class Placement:
         for buffer in sorted(temporaries, key=lambda buffer: not buffer.zeroed):
             self._places[buffer.tensor.slot] = len(given), self.workspace_bytes
             nbytes = max(buffer.tensor.extent[1], 1)
-            self.workspace_bytes += nbytes + -nbytes % _WORKSPACE_ALIGNMENT
+            self.workspace_bytes += round_up(nbytes, WORKSPACE_ALIGNMENT)
             if buffer.zeroed:
                 self.zeroed_bytes = self.workspace_bytes
 
@@ -47,7 +48,7 @@ class _EncodedMap:
     def __init__(self, description: Map, place: tuple[int, int]) -> None:
         self._description, (self._index, self._offset) = description, place
         self._memory = ctypes.create_string_buffer(tensor_map.NBYTES + _MAP_ALIGNMENT)
-        self.address = ctypes.addressof(self._memory) + -ctypes.addressof(self._memory) % _MAP_ALIGNMENT
+        self.address = round_up(ctypes.addressof(self._memory), _MAP_ALIGNMENT)
         self._pointer: int | None = None
         self._replace = entry_point("cuTensorMapReplaceAddress", blocks=False)
         self._handle = ctypes.c_void_p(self.address)

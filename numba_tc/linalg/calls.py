@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from numba_tc._call import Call, gpu_for
+from numba_tc._runtime.bounded import Bounded
 from numba_tc._runtime.gpu import Gpu, simulated
-from numba_tc._runtime.libraries import identifiers, view_of
+from numba_tc._runtime.libraries import identifiers, identifiers_of_three, view_of
 from numba_tc.linalg import aliasing
-from numba_tc.linalg.bounded import Bounded
 from numba_tc.linalg.lowering import Plan, lower, require_shapes
 from numba_tc.linalg.request import Form, Request, take_apart
 
@@ -51,7 +51,7 @@ class _Variants:
 
 
 _variants: Bounded[Hashable, _Variants] = Bounded(1024)
-_shortcuts: Bounded[Hashable, tuple[Call, int, int, int, int]] = Bounded(1024)
+_shortcuts: Bounded[Hashable, tuple[Any, ...]] = Bounded(1024)
 """For `gemm(a, b, out=out)`: the call if nothing overlaps, and where `out` would overlap `a` and `b`."""
 
 
@@ -85,7 +85,8 @@ def _run(request: tuple[Any, ...], arrays: list[Any], scalars: list[Any], stream
     call = variants.call(arrays, pointers)
     if request[:2] == (_PLAIN, -1) and len(variants.watched) == 2 and variants.by_overlap.get(()) is call:
         (_, _, *of_a), (_, _, *of_b) = variants.watched
-        _shortcuts.put((*signatures, *request[2:5], simulated()), (call, *of_a, *of_b))  # type: ignore[arg-type]
+        signature = identifiers_of_three[type(arrays[2])](*arrays)[1]
+        _shortcuts.put((signature, *request[2:5], simulated()), (call.__call__, *of_a, *of_b))
     results = call(arrays, pointers, scalars, stream)
     if variants.may_be_scalar:
         results = [item[()] if type(item) is np.ndarray and not item.ndim else item for item in results]
@@ -142,16 +143,16 @@ def gemm(
     if out is not None and alpha is _ONE and c is epilogue is prologue_a is prologue_b is None:
         # What `_run` does, written out for the call that is most often repeated.
         try:
-            a_pointer, a_signature = identifiers[type(a)](a)
-            b_pointer, b_signature = identifiers[type(b)](b)
-            out_pointer, out_signature = identifiers[type(out)](out)
-            key = a_signature, b_signature, out_signature, out_dtype, precision, config, simulated()
-            call, a_low, a_high, b_low, b_high = _shortcuts[key]
+            pointers, signature = identifiers_of_three[type(out)](a, b, out)
+            run, a_low, a_high, b_low, b_high = _shortcuts[
+                signature, out_dtype, precision, config, simulated()
+            ]
         except (KeyError, TypeError):
             pass
         else:
+            a_pointer, b_pointer, out_pointer = pointers
             if not (a_low < out_pointer - a_pointer < a_high or b_low < out_pointer - b_pointer < b_high):
-                call((a, b, out), (a_pointer, b_pointer, out_pointer), (), stream)
+                run((a, b, out), pointers, (), stream)
                 return out
     form, out_form, arrays, scalars = _describe(a, b, c, alpha, beta, out, prologue_a, prologue_b, epilogue)
     results = _run((form, out_form, out_dtype, precision, config, None, -1), arrays, scalars, stream)

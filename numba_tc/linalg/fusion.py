@@ -10,11 +10,11 @@ from typing import Any
 from numba_tc._isa import dtypes
 from numba_tc._isa.dtypes import DType
 from numba_tc._runtime import cache
+from numba_tc._runtime.bounded import Bounded
 from numba_tc._runtime.fingerprint import Fingerprint
 from numba_tc._runtime.gpu import Gpu, simulated
 from numba_tc._staging import control
 from numba_tc._staging.values import Value, cast, common_dtype
-from numba_tc.linalg.bounded import Bounded
 from numba_tc.linalg.epilogue import Function
 
 _SAMPLES = (1, 0, -1, 3, -3, 100, -100, 10**6, -(10**6))

@@ -171,5 +171,5 @@ class Schedule(Static):
         if across > 1:
             column = column * across + cluster.rank() // down
         corner = row * self.tile[0], column * self.tile[1]
-        inside = map(smaller, corner, work.last_corner) if work.last_corner else corner
-        return Job(a_matrix, b_matrix, matrix, part, *corner, *inside, tiles, k, steps)
+        a_row, b_column = map(smaller, corner, work.last_corner) if work.last_corner else corner
+        return Job(a_matrix, b_matrix, matrix, part, *corner, a_row, b_column, tiles, k, steps)

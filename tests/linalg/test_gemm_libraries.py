@@ -37,6 +37,29 @@ def test_a_repeated_call_follows_its_arrays(rng):
         assert_equal(target.copy_to_host(), wide(hosts[i]) @ wide(hosts[j]))
 
 
+def test_a_repeated_call_sees_tensors_change_in_place(torch, rng):
+    hosts = [small_integers(rng, (64, 64), np.float16) for _ in range(2)]
+    a, b, out = (torch.tensor(host, device="cuda") for host in (*hosts, hosts[0]))
+    for _ in range(3):
+        assert_equal(tc.gemm(a, b, out=out).cpu().numpy(), wide(hosts[0]) @ wide(hosts[1]))
+    assert_equal(tc.gemm(a.t_(), b, out=out).cpu().numpy(), wide(hosts[0].T) @ wide(hosts[1]))
+    assert_equal(tc.gemm(a, hosts[0], out=out).cpu().numpy(), wide(hosts[0].T) @ wide(hosts[0]))
+    with pytest.raises(RuntimeError, match="requires grad"):
+        tc.gemm(a, b.requires_grad_(), out=out)
+
+
+def test_a_repeated_call_sees_cupy_arrays_change_and_go(cupy, rng):
+    hosts = [small_integers(rng, (64, 64), np.float16) for _ in range(2)]
+    a, b, out = map(cupy.asarray, (*hosts, hosts[0]))
+    for turn in [np.asarray, np.transpose] * 2:  # A new view is likely to get the id of the last.
+        tc.gemm(a.T if turn is np.transpose else a[:], b, out=out)
+        assert_equal(out.get(), wide(turn(hosts[0])) @ wide(hosts[1]))
+    tc.gemm(a, b, out=out)
+    a.shape = 32, 128
+    with pytest.raises(ValueError, match="inner sizes"):
+        tc.gemm(a, b, out=out)
+
+
 def test_the_first_device_operand_decides_the_library(torch, cupy, pair):
     a, b = pair
     assert type(tc.gemm(a, b)) is np.ndarray
