@@ -84,6 +84,12 @@ class Output(Static):
         return len(self.tops) * len(self.lefts)
 
     @property
+    def grain(self) -> int:
+        """The columns of the product at whose multiples a tile can start storing."""
+        columns = 32 if self.route.cuts > 1 else math.lcm(self.strip[1], 16)
+        return columns * (1 + self.is_paired)
+
+    @property
     def strip_registers(self) -> int:
         """What a thread needs to hold one strip of each result."""
         return sum(_registers(math.prod(self.strip) // 32, dtype) for dtype in self.stored)
@@ -166,6 +172,8 @@ class Writer(Struct):
     """Of a reduction, for each of the thread's rows."""
     corner: tuple[Value, ...] = ()
     """The matrix, the row and the column of the warp's first element."""
+    own: tuple[Value, ...] = ()
+    """See `Job.own`."""
     fetched: tuple[Any, ...] = ()
     """For each operand, what `prepare` has loaded of it."""
 
@@ -182,11 +190,12 @@ class Writer(Struct):
         return select(self.destination.operands[index].strides[0] == 0, 0, matrix)
 
     @operation(scope="warp")
-    def prepare(self, acc: RegisterTile, matrix: Value, row: Scalar, column: Scalar) -> Writer:
+    def prepare(self, acc: RegisterTile, job: Job, row: Scalar, column: Scalar) -> Writer:
         """Start fetching the epilogue's operands for the tile that `acc` is about to become."""
         top, left = acc.warp_origin
         column = cast(narrowed(column) + left, dtypes.int32) // (1 + self.output.is_paired)
-        placed = self.replaced(corner=(matrix, cast(narrowed(row) + top, dtypes.int32), column))
+        own = job.own and (job.own[0], job.own[1] // (1 + self.output.is_paired))
+        placed = self.replaced(corner=(job.matrix, cast(narrowed(row) + top, dtypes.int32), column), own=own)
         if self.output.prefetched:
             placed._copy_operands()
         return placed.replaced(fetched=tuple(map(placed._fetch, range(len(self.destination.operands)))))
@@ -287,8 +296,10 @@ class Writer(Struct):
         if self.output.reduction:
             states = self._reduce(self.output.reduction, acc)
         else:
-            sender = sender.take(self.corner, (strip.values for strip in self._strips(acc)))
-        return self.replaced(parity=self.parity ^ 1, states=states, sender=sender, corner=(), fetched=())
+            sender = sender.take(self.corner, self.own, (strip.values for strip in self._strips(acc)))
+        return self.replaced(
+            parity=self.parity ^ 1, states=states, sender=sender, corner=(), own=(), fetched=()
+        )
 
     @operation(scope="warp")
     def trickle(self, step: Scalar, steps: Scalar, lag: Scalar) -> Writer:
@@ -319,6 +330,7 @@ class Writer(Struct):
             first = narrowed(row) + acc.origin[0]
             for offset, state in zip(sorted({down for down, _ in acc.offsets}), self.states):
                 writes = (lane() % 4 == 0) & (first + offset < self.destination.m)
+                writes = writes & (first + offset >= job.own[0]) if job.own else writes
                 position = part, job.matrix, first + offset
                 reduction.store(self.destination.results, position, reduction.across_lanes(state, 4), writes)
         return self.replaced(states=self.output.first_states())

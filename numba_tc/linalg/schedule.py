@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numba_tc import cluster
-from numba_tc._integers import ceil_div
+from numba_tc._integers import ceil_div, round_up
 from numba_tc._isa.dtypes import int32, uint32, uint64
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._staging.operation import operation
@@ -53,7 +53,7 @@ class Work(NamedTuple):
     columns: Any
     steps: Any
     last_corner: tuple[Any, ...]
-    """The row and the column at which the last tile starts, if there are clusters."""
+    """The row and the column beyond which no tile starts, if tiles move."""
     share: Any
     """Each part's steps along K or, in a reduction, its tiles along N."""
     batches: tuple[Any, Any, Any]
@@ -73,10 +73,9 @@ class Job(Struct):
     part: Value
     row: Value
     column: Value
-    """Of the first element, which lies outside the result where a cluster hangs over its edge."""
-    a_row: Value
-    b_column: Value
-    """The same, but inside the factors, since TMA is slow to fill a tile with zeros."""
+    """Of the tile's first element."""
+    own: tuple[Value, ...]
+    """If tiles move: the row and the column from which results are this job's, and not a neighbour's."""
     tiles: Scalar
     k: Scalar
     """Where its first step starts."""
@@ -106,14 +105,20 @@ class Schedule(Static):
             return problem.batch * rows * parts, ceil_div(columns, parts), steps
         return problem.batch * rows * columns * parts, 1, ceil_div(steps, parts)
 
-    def work(self, problem: Problem, parts: int, batches: tuple[int, int], gpu: Gpu) -> Work:
-        """The kernel's argument for `jobs` and `job`."""
+    def work(
+        self, problem: Problem, parts: int, batches: tuple[int, int], gpu: Gpu, grains: tuple[int, ...] = ()
+    ) -> Work:
+        """The kernel's argument for `jobs` and `job`.
+
+        TMA is slow on what lies outside a factor. So, given `grains` for M and N, a tile that would hang
+        over an edge moves back to a multiple of them, and overlaps its neighbour.
+        """
         rows, columns, steps = self.counts(problem)
         jobs, tiles_in_job, steps_in_tile = self.division(problem, parts)
         across, share = (parts, tiles_in_job) if self.reduces else (columns, steps_in_tile)
         band = min(self._band(problem, gpu), rows)
-        sides = zip((problem.m, problem.b.shape[2]), self.tile)
-        last_corner = tuple(np.int32((size - 1) // side * side) for size, side in sides)
+        sides = zip((problem.m, problem.b.shape[2]), self.tile, grains)
+        last_corner = tuple(np.int32(round_up(max(size - side, 0), grain)) for size, side, grain in sides)
         return Work(
             jobs=np.int32(jobs),
             jobs_in_part=_divisor(problem.batch * rows * across),
@@ -124,7 +129,7 @@ class Schedule(Static):
             rows=np.int32(rows),
             columns=np.int32(columns),
             steps=np.int32(steps),
-            last_corner=() if self.cluster == (1, 1) else last_corner,
+            last_corner=last_corner,
             share=np.int32(share),
             batches=(np.int32(batches[0]), np.int32(batches[1]), np.int32(problem.batch)),
             gate=problem.gate,
@@ -171,5 +176,8 @@ class Schedule(Static):
         if across > 1:
             column = column * across + cluster.rank() // down
         corner = row * self.tile[0], column * self.tile[1]
-        a_row, b_column = map(smaller, corner, work.last_corner) if work.last_corner else corner
-        return Job(a_matrix, b_matrix, matrix, part, *corner, a_row, b_column, tiles, k, steps)
+        if not work.last_corner:
+            return Job(a_matrix, b_matrix, matrix, part, *corner, (), tiles, k, steps)
+        row = smaller(corner[0], work.last_corner[0])
+        column = corner[1] if self.reduces else smaller(corner[1], work.last_corner[1])
+        return Job(a_matrix, b_matrix, matrix, part, row, column, corner, tiles, k, steps)

@@ -10,7 +10,7 @@ So strips that cannot leave at once may wait in registers, rounded, and go durin
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,8 @@ class Sender(Struct):
     warp: Value
     corner: tuple[Value, ...]
     """The matrix, the row and the column of the warp's first element."""
+    own: tuple[Scalar, ...]
+    """The row and the column before which nothing is stored, if there are such."""
     queue: Queue
 
     @classmethod
@@ -73,23 +75,29 @@ class Sender(Struct):
     ) -> Sender:
         blank = tuple(tile.zeros(each.shape, each.dtype, tile.team(1)) for each in buffers)
         queue = (blank,) * route.deferred, cast(len(tops) * len(lefts) * route.cuts, int32)
-        return cls(route, tops, lefts, results, buffers, index, (cast(0, int32),) * 3, queue)
+        corner = (cast(0, int32),) * 3
+        return cls(route, tops, lefts, results, buffers, index, corner, corner[1:], queue)
 
     @property
     def _strips(self) -> int:
         return len(self.tops) * len(self.lefts)
 
-    def take(self, corner: tuple[Value, ...], strips: Iterable[Strip]) -> Sender:
+    def take(self, corner: tuple[Value, ...], own: tuple[Value, ...], strips: Iterable[Strip]) -> Sender:
         """Send a tile's strips, but for those that are deferred."""
         self._flush()
-        sender, at_once, waiting = self.replaced(corner=corner), self._strips - self.route.deferred, []
+        sender, at_once, waiting = (
+            self.replaced(corner=corner, own=own),
+            self._strips - self.route.deferred,
+            [],
+        )
         for number, strip in enumerate(strips):
             if number < at_once:
                 sender._send(strip, number)
             else:
                 pairs = zip(strip, self.buffers)
                 waiting.append(tuple(x.holding(round_all(x.elements, to.dtype)) for x, to in pairs))
-        return sender.replaced(queue=(tuple(waiting), cast(at_once * self.route.cuts, int32)))
+        queue = tuple(waiting), cast(at_once * self.route.cuts, int32)
+        return sender.replaced(queue=queue) if waiting else self
 
     def trickle(self, step: Scalar, steps: Scalar, lag: Scalar) -> Sender:
         """Send the next cut if it is due. They are spread over the steps; a `lag` of 1 is half a gap."""
@@ -154,25 +162,33 @@ class Sender(Struct):
         (matrix, row, column), across = self.corner, len(self.lefts)
         corner = matrix, row + number // across * self.tops.step, column + number % across * self.lefts.step
         pairs, rows = zip(self.results, self._buffers_of(number)), STRIP_ROWS // self.route.cuts
+
+        def is_own(across: int = 0) -> Scalar:
+            return (corner[1] >= self.own[0]) & (corner[2] + across >= self.own[1]) if self.own else True
+
         if self.route.uses_tma:
             with when(warp.elect()):
-                for result, buffer in pairs:
-                    tile.store_async(result, corner, buffer)
+                with when(is_own()):
+                    for result, buffer in pairs:
+                        tile.store_async(result, corner, buffer)
                 tma.commit()
         elif self.route.cuts == 1:
-            for result, buffer in pairs:
-                copy_out(result, corner, buffer, tile.team(1))
+            with when(is_own()):
+                for result, buffer in pairs:
+                    copy_out(result, corner, buffer, tile.team(1))
         else:
             for result, buffer in pairs:
-                _store_rows(Window.at(result, corner, buffer.shape), buffer, cut * rows, rows)
+                _store_rows(Window.at(result, corner, buffer.shape), buffer, cut * rows, rows, is_own)
 
 
-def _store_rows(window: Window, buffer: tile.SharedTile, top: Scalar, count: int) -> None:
+def _store_rows(
+    window: Window, buffer: tile.SharedTile, top: Scalar, count: int, is_own: Callable[[int], Scalar]
+) -> None:
     """An element to a lane, which is quicker here than shifting them into aligned vectors."""
     places = [(down, across) for down in range(count) for across in range(0, buffer.shape[1], 32)]
     addresses = [buffer.locate((top + down, lane()), (0, across)) for down, across in places]
     elements = [memory.load(address, "shared", buffer.dtype) for address in addresses]
     first = window.address(top, lane())
     for (down, across), element in zip(places, elements):
-        is_inside = (top + down < window.stops[0]) & (lane() < window.stops[1] - across)
+        is_inside = (lane() < window.stops[1] - across) & is_own(across) & (top + down < window.stops[0])
         memory.store(window.address(down, across, first), "global", element, is_inside)

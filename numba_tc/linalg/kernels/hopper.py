@@ -107,18 +107,18 @@ def build(design: Design) -> Any:
                 for number in range(cluster.index(), jobs, cluster.count()):
                     job = schedule.job(work, number)
                     for count in range(job.tiles):
-                        column = job.b_column + count * n
+                        column = job.column + count * n
                         for step in range(job.steps):
                             a_tile = a[ring.stage].part((0, 0), (design.loaded_rows, k))
                             b_tile, barrier = b[ring.stage], ring.barrier
-                            a_corner = job.a_matrix, job.a_row, job.k + step * k
+                            a_corner = job.a_matrix, job.row, job.k + step * k
                             b_corner = job.b_matrix, job.k + step * k, column
                             if warp.elect():
                                 ring.acquire(a_tile.nbytes + b_tile.nbytes)
                                 tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
                                 tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
-                        writer.prefetch(job.matrix, job.a_row, column)
+                        writer.prefetch(job.matrix, job.row, column)
         else:
             if consumers > 1:
                 warp.increase_registers(consumer_registers)
@@ -133,7 +133,7 @@ def build(design: Design) -> Any:
             for number in range(cluster.index() + team * cluster.count(), jobs, teams * cluster.count()):
                 job = schedule.job(work, number)
                 for count in range(job.tiles):
-                    prepared = writer.prepare(zeros, job.matrix, job.row + top, job.column + count * n)
+                    prepared = writer.prepare(zeros, job, job.row + top, job.column + count * n)
                     if is_synchronous:
                         acc = zeros
                         for _ in range(job.steps):

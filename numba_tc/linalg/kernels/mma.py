@@ -119,7 +119,7 @@ def build(design: Design) -> Any:
                     total, acc = total + acc, zeros
 
             cuda.syncthreads()  # the results, or the next tile, overwrite the stages
-            prepared = writer.prepare(zeros, job.matrix, job.row, column)
+            prepared = writer.prepare(zeros, job, job.row, column)
             writer = prepared.take(total if design.promote else acc)
         writer.finish(zeros, job, job.row)
 

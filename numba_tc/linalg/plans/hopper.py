@@ -23,7 +23,7 @@ from numba_tc.linalg.plans import hopper_costs
 from numba_tc.linalg.plans.tensor_cores import Product, destination, without_repeats
 from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
-from numba_tc.linalg.sending import Route
+from numba_tc.linalg.sending import STRIP_ROWS, Route
 
 _STEP_BYTES = 128
 _MOST_STAGES = 16
@@ -71,6 +71,12 @@ class Hopper:
     def _loaded_columns(self, product: Product) -> int:
         n, line = self.tile[1], _STEP_BYTES // product.dtypes[1].nbytes
         return n if product.have_k_contiguous[1] or product.problem.b.shape[2] <= n else round_up(n, line)
+
+    def _grains(self, product: Product, output: Output) -> tuple[int, int]:
+        """The steps in which a tile may move: whole strips, and whole lines of a factor along them."""
+        line = _STEP_BYTES // product.dtypes[0].nbytes
+        rows, columns = (1 if is_line else line for is_line in product.have_k_contiguous)
+        return math.lcm(rows, STRIP_ROWS), math.lcm(columns, output.grain)
 
     def _stages(self, product: Product, output: Output) -> int:
         """How many fit beside an output."""
@@ -193,8 +199,7 @@ class Hopper:
         design = replace(
             self._planned(product), schedule=self._schedule(product), loaded_rows=self._loaded_rows(product)
         )
-        passes = product.packing_seconds + product.completion_cost(self.parts)
-        return lambda constants: passes + hopper_costs.seconds(design, product, self.parts, constants)
+        return functools.partial(hopper_costs.seconds, design, product, self.parts)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         product = _product(problem, gpu, self.swapped)
@@ -203,7 +208,8 @@ class Hopper:
         with product.in_parts(program, self.parts) as part:
             design = self._design(product, part)
             (m, _, k), (down, across) = design.schedule.tile, self.cluster
-            work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu)
+            grains = self._grains(product, design.output)
+            work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu, grains)
             program.launch(
                 self.build(design),
                 min(int(work.jobs), gpu.clusters(down * across)) * down * across,

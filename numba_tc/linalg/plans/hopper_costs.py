@@ -21,47 +21,53 @@ _LINE_BYTES = 128
 class Constants:
     """`python -m benchmarks.calibration` fits them to timings. These are an H100's."""
 
-    start: float = 3000
+    start: float = 2340
+    start_of_a_cluster: float = 300
+    completion: float = 0.895
+    """A factor on the estimate for the pass that adds up parts."""
     # Factors on a step's time in the tensor cores. Other consumers fill the pauses in which one waits.
-    lone_consumer: float = 1.04
+    lone_consumer: float = 1.01
     lone_consumer_promoting: float = 1.5
     promoting: float = 1.09
-    reading_shared_memory: float = 1.15
+    reading_shared_memory: float = 1
     # float64, for each 128 of K
-    float64_element: float = 0.78
-    float64_step: float = 900
-    float64_column: float = 2
-    widening_element: float = 0.2
+    float64_element: float = 0.845
+    float64_step: float = 317
+    float64_column: float = 3.85
+    float64_lone_consumer: float = 1.38
     # TMA's loads, for each line
-    received_line: float = 1.7
-    requested_line_of_a: float = 0.68
-    requested_line_of_b: float = 0.42
-    straddling_line: float = 1.33
-    misplaced_line: float = 3
-    short_line: float = 1.0
-    padding_line: float = 8
-    latency_of_l2: float = 650
-    latency_of_memory: float = 2000
+    received_line: float = 1.61
+    requested_line_of_a: float = 0.814
+    requested_line_of_b: float = 0.402
+    straddling_line: float = 0.67
+    misplaced_line: float = 1.19
+    short_line: float = 1
+    padding_line: float = 9.71
+    latency_of_l2: float = 644
+    latency_of_memory: float = 2420
+    latency_beside_operands: float = 487
+    turn_with_no_spare_stage: float = 358
+    """For each block of the cluster."""
     # The epilogue, for each of a thread's elements
-    stored_byte: float = 4.8
-    store_by_threads: float = 10
-    partial_sectors: float = 3
-    short_store: float = 0.5
-    matrix_operand: float = 9
-    matrix_operand_in_turns: float = 2
-    function: float = 17
-    function_short_of_registers: float = 29
-    reduction: float = 6
-    logsumexp: float = 12
-    reduced_column: float = 192
-    tile: float = 100
+    stored_byte: float = 4.31
+    store_by_threads: float = 8.97
+    partial_sectors: float = 6.33
+    short_store: float = 1.2
+    matrix_operand: float = 10.1
+    matrix_operand_in_turns: float = 1.2
+    function: float = 10.7
+    function_short_of_registers: float = 19.8
+    reduction: float = 6.26
+    logsumexp: float = 13.6
+    reduced_column: float = 146
+    tile: float = 117
     # Shares
-    of_loading_that_is_contention: float = 0.62
-    of_the_clock_lost_under_load: float = 0.035
-    of_an_epilogue_that_slows_the_product: float = 0.6
-    of_deferred_stores_that_slow_the_product: float = 0.25
-    of_traffic_beyond_the_least: float = 0.05
-    of_traffic_lost_to_idle_multiprocessors: float = 0.12
+    of_loading_that_is_contention: float = 0.616
+    of_the_clock_lost_under_load: float = 0.0311
+    of_an_epilogue_that_slows_the_product: float = 0.727
+    of_deferred_stores_that_slow_the_product: float = 0.609
+    of_traffic_beyond_the_least: float = 0.0362
+    of_traffic_lost_to_idle_multiprocessors: float = 0.143
 
 
 FITTED = Constants()
@@ -76,8 +82,13 @@ def _multiplying(design: Design, fitted: Constants) -> float:
     """One step on the tensor cores."""
     m, n, k = design.schedule.tile
     if design.dtypes[2] is dtypes.float64:
-        each = fitted.float64_element + fitted.widening_element * (design.dtypes[0] is dtypes.float32)
-        return (each * m * n + fitted.float64_step + fitted.float64_column * n) * k / 128
+        pauses = fitted.float64_lone_consumer if design.consumers == 1 else 1
+        return (
+            pauses
+            * (fitted.float64_element * m * n + fitted.float64_step + fitted.float64_column * n)
+            * k
+            / 128
+        )
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
     if design.consumers == 1:
         pauses = fitted.lone_consumer_promoting if design.promote else fitted.lone_consumer
@@ -133,19 +144,18 @@ def _storing(design: Design, fitted: Constants) -> tuple[float, float]:
     return each, later * (1 - fitted.of_deferred_stores_that_slow_the_product)
 
 
-def _loop(design: Design, product: Product, steps: int, waves: int, busy: float, fitted: Constants) -> float:
+def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Constants) -> float:
     """One tile's product."""
     problem, schedule = product.problem, design.schedule
     multiplying = _multiplying(design, fitted)
     loading = _loading(product, design, fitted) * (1 - fitted.of_loading_that_is_contention * (1 - busy))
     latency = fitted.latency_of_memory if min(problem.m, problem.n) <= 256 else fitted.latency_of_l2
-    # TMA is slow on lines outside a factor. They count where the tile that has them sets the pace.
+    latency = fitted.latency_beside_operands if design.output.prefetched else latency
+    # TMA is slow on lines outside a factor, which only a tile that is larger than it has many of.
     sides = zip(
         (problem.m, problem.b.shape[2]), (design.loaded_rows, schedule.tile[1]), product.have_k_contiguous
     )
-    padding = fitted.padding_line * sum(
-        -size % side for size, side, is_line in sides if is_line and (waves == 1 or size < side)
-    )
+    padding = fitted.padding_line * sum(max(side - size, 0) for size, side, is_line in sides if is_line)
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
     step += fitted.of_the_clock_lost_under_load * busy * (multiplying + 2 * loading)
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
@@ -159,12 +169,13 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
     loop, (storing, hidden_share) = (
-        _loop(design, product, steps, waves, busy, fitted),
+        _loop(design, product, steps, busy, fitted),
         _storing(design, fitted),
     )
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
     if design.take_turns:
+        loop += fitted.turn_with_no_spare_stage * blocks * (not design.alternate and design.stages == steps)
         slowed = loop + fitted.of_an_epilogue_that_slows_the_product * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
@@ -172,6 +183,10 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
         cycles = waves * tiles * _overlapped(loop + ending - hidden, ending) + hidden
     working = (cycles + 2 * _loading(product, design, fitted)) / costs.CYCLES_PER_SECOND
     excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
-    return fitted.start / costs.CYCLES_PER_SECOND + _overlapped(
-        working, (1 + excess) * product.traffic_seconds
+    start = fitted.start + fitted.start_of_a_cluster * (blocks > 1)
+    passes = product.packing_seconds + fitted.completion * product.completion_cost(parts)
+    return (
+        passes
+        + start / costs.CYCLES_PER_SECOND
+        + _overlapped(working, (1 + excess) * product.traffic_seconds)
     )
