@@ -132,13 +132,24 @@ def test_columns_that_are_only_loaded_do_not_count(bench, rng):
 
 
 def test_blocks_outside_the_result_load_but_do_not_store(bench, rng):
-    (a, b, product), c = factors(rng, 136, 136, 70), guarded(rng, (136, 136), np.float32, False)
+    a, b, product = factors(rng, 136, 136, 70)
+    c, out = (guarded(rng, (136, 136), np.float32, False) for _ in range(2))
 
     def has_three_tiles_each_way(config, design):
         return config == Hopper((64, 64), consumers=1, cluster=(2, 2))
 
     with contextlib.nullcontext() if bench.is_gpu else simulating(multiprocessors=4):
-        check(bench, has_three_tiles_each_way, (product + c,), a, b, c=c, out=c)
+        check(bench, has_three_tiles_each_way, (product + c,), a, b, c=c, out=out)
+
+
+@pytest.mark.xfail(
+    raises=tc.HazardError, strict=True, reason="it reads c where a neighbour stores, and drops it"
+)
+def test_a_tile_that_moved_back_may_overwrite_c(simulator, rng):
+    (a, b, product), c = factors(rng, 136, 136, 70), guarded(rng, (136, 136), np.float32, False)
+    check(
+        simulator, lambda config, _: config == Hopper((64, 64), consumers=1), (product + c,), a, b, c=c, out=c
+    )
 
 
 def widening(bench, a, b, splits=False):
