@@ -46,7 +46,7 @@ class Constants:
     latency_of_l2: float = 644
     latency_of_memory: float = 2420
     latency_beside_operands: float = 487
-    turn_with_no_spare_stage: float = 358
+    turn_with_no_spare_stage: float = 700
     """For each block of the cluster."""
     # The epilogue, for each of a thread's elements
     stored_byte: float = 4.31
@@ -175,7 +175,8 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
     if design.take_turns:
-        loop += fitted.turn_with_no_spare_stage * blocks * (not design.alternate and design.stages == steps)
+        if design.stages == steps and design.output.reduction:  # stores would give the loads time
+            loop += fitted.turn_with_no_spare_stage * blocks
         slowed = loop + fitted.of_an_epilogue_that_slows_the_product * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
@@ -185,8 +186,5 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
     excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
     start = fitted.start + fitted.start_of_a_cluster * (blocks > 1)
     passes = product.packing_seconds + fitted.completion * product.completion_cost(parts)
-    return (
-        passes
-        + start / costs.CYCLES_PER_SECOND
-        + _overlapped(working, (1 + excess) * product.traffic_seconds)
-    )
+    traffic = (1 + excess) * product.traffic_seconds
+    return passes + start / costs.CYCLES_PER_SECOND + _overlapped(working, traffic)
