@@ -147,9 +147,10 @@ def test_blocks_outside_the_result_load_but_do_not_store(bench, rng):
 )
 def test_a_tile_that_moved_back_may_overwrite_c(simulator, rng):
     (a, b, product), c = factors(rng, 136, 136, 70), guarded(rng, (136, 136), np.float32, False)
-    check(
-        simulator, lambda config, _: config == Hopper((64, 64), consumers=1), (product + c,), a, b, c=c, out=c
-    )
+    expected = product + c
+    with simulating(multiprocessors=4):
+        simulator.gemm(a, b, c=c, out=c, config=Hopper((64, 64), consumers=1, cluster=(2, 2)))
+    assert_equal(c, expected)
 
 
 def widening(bench, a, b, splits=False):
