@@ -116,7 +116,10 @@ def lower(
     results = [
         program.temporary(old.shape, old.dtype) if i in detoured else old for i, old in enumerate(finals)
     ]
-    with batching.collapsed(program, replace(problem, results=tuple(results))) as problems:
+    is_in_place = any(other < inputs and out - inputs not in detoured for out, other, _ in overlaps)
+    with batching.collapsed(
+        program, replace(problem, results=tuple(results), is_in_place=is_in_place)
+    ) as problems:
         choices = _record(program, problems, request.config)
     for index in detoured:
         batching.record_copy(program, finals[index], results[index])

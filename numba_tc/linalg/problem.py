@@ -116,6 +116,8 @@ class Problem:
     splitting: Splitting | None = None
     gate: tuple[Tensor, ...] = ()
     """At most one array of one int32. Where that is zero, "hopper", "mma" and "cores" write no result."""
+    is_in_place: bool = False
+    """Whether a result does lie on an operand. Only who writes an element may then read it."""
 
     @property
     def batch(self) -> int:

@@ -142,10 +142,7 @@ def test_blocks_outside_the_result_load_but_do_not_store(bench, rng):
         check(bench, has_three_tiles_each_way, (product + c,), a, b, c=c, out=out)
 
 
-@pytest.mark.xfail(
-    raises=tc.HazardError, strict=True, reason="it reads c where a neighbour stores, and drops it"
-)
-def test_a_tile_that_moved_back_may_overwrite_c(simulator, rng):
+def test_no_tile_moves_back_over_a_c_that_is_being_overwritten(simulator, rng):
     (a, b, product), c = factors(rng, 136, 136, 70), guarded(rng, (136, 136), np.float32, False)
     expected = product + c
     with simulating(multiprocessors=4):

@@ -27,6 +27,7 @@ from numba_tc.linalg.sending import STRIP_ROWS, Route
 
 _STEP_BYTES = 128
 _MOST_STAGES = 16
+_LARGEST_STEP = 2**31 - 1
 _BARRIER_BYTES = 1024
 _MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (96, 128)}
 """By the number of consumers: beside any epilogue, and beside a plain one."""
@@ -74,6 +75,8 @@ class Hopper:
 
     def _grains(self, product: Product, output: Output) -> tuple[int, int]:
         """The steps in which a tile may move: whole strips, and whole lines of a factor along them."""
+        if product.problem.is_in_place:  # none moves, since it would read what its neighbour writes
+            return _LARGEST_STEP, _LARGEST_STEP
         line = _STEP_BYTES // product.dtypes[0].nbytes
         rows, columns = (1 if is_line else line for is_line in product.have_k_contiguous)
         return math.lcm(rows, STRIP_ROWS), math.lcm(columns, output.grain)
@@ -114,7 +117,7 @@ class Hopper:
             output.strips - route.buffers * route.uses_tma,
             (spare - output.operand_registers) // output.strip_registers,
         )
-        cuts = 1 if route.uses_tma else width // 32
+        cuts = 1 if route.uses_tma else max(width // 32, 2)
         return replace(output, route=replace(route, deferred=deferred, cuts=cuts)) if deferred > 0 else output
 
     def _design(self, product: Product, part: Problem) -> hopper.Design:
