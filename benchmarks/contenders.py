@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from benchmarks import fusions
 from benchmarks.cases import Case
 from benchmarks.timing import Graph, Timed, turns_for
 
-DISPATCH_SECONDS = 50e-6
+SHORT_SECONDS = 100e-6
 
 InputSets = Sequence[list[torch.Tensor]]
 
@@ -46,8 +47,8 @@ ON_TENSORS = {"numba_tc": with_numba_tc, "eager": with_torch, "compile": with_to
 class Jax:
     """JAX runs on a stream of its own that cannot be captured, so the wall clock times it.
 
-    The time of dispatching next to nothing is taken off. A product that is over sooner than the next can be
-    dispatched goes with all its sets of inputs at once.
+    The time of dispatching next to nothing is taken off. Dispatching may take as long as a short
+    product, so that also runs with all its sets of inputs in one dispatch, and the faster way counts.
     """
 
     def __init__(self, case: Case, input_sets: InputSets) -> None:
@@ -73,10 +74,11 @@ class Jax:
         def one_by_one(sets: list[Any]) -> list[Any]:
             return [each(*stored) for stored in sets]
 
-        turn = jax.jit(one_by_one) if case.floor_seconds < DISPATCH_SECONDS else one_by_one
-        self._turn = lambda: turn(sets)
-        self._nothing = lambda: [nothing(small)]
-        self._turns = turns_for(min(self._wall_seconds(self._turn, 1) for _ in range(2)) / 2)
+        ways = [one_by_one, jax.jit(one_by_one)] if case.floor_seconds < SHORT_SECONDS else [one_by_one]
+        turns = [functools.partial(way, sets) for way in ways]
+        seconds = [min(self._wall_seconds(turn, 3) for _ in range(3)) / 3 for turn in turns]
+        self._turn, self._nothing = turns[seconds.index(min(seconds))], lambda: [nothing(small)]
+        self._turns = turns_for(min(seconds) / 2)
         self.calls = self._turns * len(sets)
 
     def _wall_seconds(self, work: Callable[[], Any], turns: int) -> float:

@@ -52,14 +52,14 @@ def crowded(x, w, seen, y):
         dynamic[i] = i
     cuda.syncthreads()
     if cuda.threadIdx.x == 0:
-        with_numba_alone(5)
+        with_numba_alone(np.int32(5))  # Numba would compile a copy, with arrays of its own, for each literal
     tile.copy(a, x, (0, 0))
     tile.copy(b, w, (0, 0))
     fill_scratch(x)
     acc = tile.matmul(a, b, tile.load(scratch(), (0, 0), (64, 64), 4).astype(np.float32))
     tile.store(y, (0, 0), acc)
     if cuda.threadIdx.x == 0:
-        seen[0], seen[1], seen[2] = with_numba_alone(0)
+        seen[0], seen[1], seen[2] = with_numba_alone(np.int32(0))
         seen[3] = len(dynamic)
         for word in small:
             seen[4] += word

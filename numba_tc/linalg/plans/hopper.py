@@ -296,7 +296,7 @@ def _can_swap(problem: Problem) -> bool:
 
 
 _SHAPES = (
-    *(Hopper((128, n)) for n in (256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 64, 32, 16)),
+    *(Hopper((128, n)) for n in (256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 48, 32, 16)),
     *(Hopper((256, n)) for n in (192, 176, 160, 144, 128, 96, 64)),
     *(Hopper((64, n), consumers=1) for n in (256, 192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
     *(Hopper(shape, roles="alternate") for shape in ((128, 128), (128, 64), (64, 128), (64, 64))),

@@ -21,53 +21,56 @@ _LINE_BYTES = 128
 class Constants:
     """`python -m benchmarks.calibration` fits them to timings. These are an H100's."""
 
-    start: float = 2340
-    start_of_a_cluster: float = 300
-    completion: float = 0.895
+    start: float = 1880
+    start_of_a_cluster: float = 584
+    completion: float = 0.851
     """A factor on the estimate for the pass that adds up parts."""
     # Factors on a step's time in the tensor cores. Other consumers fill the pauses in which one waits.
-    lone_consumer: float = 1.01
-    lone_consumer_promoting: float = 1.5
-    promoting: float = 1.09
+    lone_consumer: float = 1
+    one_promoting: float = 1.5
+    two_promoting: float = 1.14
+    three_promoting: float = 1.08
     reading_shared_memory: float = 1
     # float64, for each 128 of K
-    float64_element: float = 0.845
-    float64_step: float = 317
-    float64_column: float = 3.85
+    float64_element: float = 0.847
+    float64_step: float = 398
+    float64_column: float = 6.16
     float64_lone_consumer: float = 1.38
     # TMA's loads, for each line
-    received_line: float = 1.61
-    requested_line_of_a: float = 0.814
-    requested_line_of_b: float = 0.402
-    straddling_line: float = 0.67
-    misplaced_line: float = 1.19
-    short_line: float = 1
-    padding_line: float = 9.71
-    latency_of_l2: float = 644
-    latency_of_memory: float = 2420
-    latency_beside_operands: float = 487
-    turn_with_no_spare_stage: float = 700
+    received_line: float = 1.56
+    requested_line_of_a: float = 0.827
+    requested_line_of_b: float = 0.457
+    straddling_line: float = 0.612
+    misplaced_line: float = 0.708
+    short_line: float = 0.679
+    padding_line: float = 6.67
+    latency_of_l2: float = 636
+    latency_of_memory: float = 2480
+    latency_beside_operands: float = 809
+    turn_with_no_spare_stage: float = 443
     """For each block of the cluster."""
     # The epilogue, for each of a thread's elements
-    stored_byte: float = 4.31
-    store_by_threads: float = 8.97
-    partial_sectors: float = 6.33
-    short_store: float = 1.2
-    matrix_operand: float = 10.1
-    matrix_operand_in_turns: float = 1.2
-    function: float = 10.7
-    function_short_of_registers: float = 19.8
-    reduction: float = 6.26
-    logsumexp: float = 13.6
-    reduced_column: float = 146
-    tile: float = 117
+    stored_byte: float = 4.56
+    store_by_threads: float = 5.97
+    partial_sectors: float = 10.8
+    short_store: float = 1.73
+    matrix_operand: float = 10.5
+    matrix_operand_in_turns: float = 1.17
+    function: float = 9.65
+    function_short_of_registers: float = 18.7
+    reduction: float = 4.77
+    logsumexp: float = 13.4
+    reduced_column: float = 117
+    tile: float = 221
     # Shares
-    of_loading_that_is_contention: float = 0.616
-    of_the_clock_lost_under_load: float = 0.0311
-    of_an_epilogue_that_slows_the_product: float = 0.727
-    of_deferred_stores_that_slow_the_product: float = 0.609
-    of_traffic_beyond_the_least: float = 0.0362
-    of_traffic_lost_to_idle_multiprocessors: float = 0.143
+    of_loading_that_is_contention: float = 0.619
+    of_the_clock_lost_to_loads: float = 0.0925
+    of_the_clock_lost_to_products: float = 7.83e-05
+    of_an_epilogue_that_slows_the_product: float = 0.688
+    of_deferred_stores_that_slow_the_product: float = 0.547
+    of_traffic_beyond_the_least: float = 0.0269
+    of_traffic_lost_to_operands: float = 0.105
+    of_traffic_lost_to_idle_multiprocessors: float = 0.202
 
 
 FITTED = Constants()
@@ -90,10 +93,10 @@ def _multiplying(design: Design, fitted: Constants) -> float:
             / 128
         )
     products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
-    if design.consumers == 1:
-        pauses = fitted.lone_consumer_promoting if design.promote else fitted.lone_consumer
+    if design.promote:
+        pauses = (fitted.one_promoting, fitted.two_promoting, fitted.three_promoting)[design.consumers - 1]
     else:
-        pauses = fitted.promoting if design.promote else 1
+        pauses = fitted.lone_consumer if design.consumers == 1 else 1
     reading = fitted.reading_shared_memory * (wgmma.M + n) * wgmma.K_BYTES / _LINE_BYTES
     return products * max(n / 2, reading) * pauses
 
@@ -157,7 +160,9 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     )
     padding = fitted.padding_line * sum(max(side - size, 0) for size, side, is_line in sides if is_line)
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
-    step += fitted.of_the_clock_lost_under_load * busy * (multiplying + 2 * loading)
+    step += busy * (
+        fitted.of_the_clock_lost_to_products * multiplying + fitted.of_the_clock_lost_to_loads * loading
+    )
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
     return steps * step + 2 * fitted.padding_line * rows_past_k
 
@@ -183,7 +188,10 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
         hidden = elements * storing * hidden_share
         cycles = waves * tiles * _overlapped(loop + ending - hidden, ending) + hidden
     working = (cycles + 2 * _loading(product, design, fitted)) / costs.CYCLES_PER_SECOND
-    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
+    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_operands * bool(
+        design.output.prefetched
+    )
+    excess += fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
     start = fitted.start + fitted.start_of_a_cluster * (blocks > 1)
     passes = product.packing_seconds + fitted.completion * product.completion_cost(parts)
     traffic = (1 + excess) * product.traffic_seconds
