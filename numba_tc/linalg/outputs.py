@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from numba_tc import mbarrier, staged, tile, tma, warp
@@ -55,7 +56,7 @@ class Output(Static):
     prefetched: tuple[int, ...] = ()
     """The matrix operands that TMA copies to shared memory while the product runs."""
 
-    @property
+    @cached_property
     def strip(self) -> tuple[int, int]:
         widest = max((dtype.nbytes for dtype in self.stored), default=1)
         return STRIP_ROWS, math.gcd(
@@ -71,7 +72,7 @@ class Output(Static):
     def lefts(self) -> range:
         return range(0, self.warp_shape[1], self.strip[1])
 
-    @property
+    @cached_property
     def strips(self) -> int:
         """How many a warp has of a tile."""
         return len(self.tops) * len(self.lefts)
@@ -93,7 +94,7 @@ class Output(Static):
         counts = {Kind.BATCH: 1, Kind.ROW: 2 * len(self.tops), Kind.COLUMN: self.warp_shape[1] // 4}
         return sum(_registers(counts.get(each.kind, 0), each.dtype) for each in self.epilogue.operands)
 
-    @property
+    @cached_property
     def has_whole_pieces(self) -> bool:
         """Whether each line of its shared tiles is a multiple of 16 bytes, as it must be."""
         return all(columns * dtype.nbytes % 16 == 0 for (_, columns), dtype, *_ in self.tiles)

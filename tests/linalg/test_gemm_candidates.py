@@ -26,14 +26,14 @@ HOPPERS = [
 ]
 SIMULATED = [
     Hopper((128, 32), cluster=(2, 2)),
-    Hopper((128, 16), cluster=(1, 2), parts=2),
+    Hopper((128, 32), cluster=(1, 2), parts=2),
     Hopper((256, 64), cluster=(2, 1)),
     Hopper((64, 48), consumers=1, cluster=(2, 1), parts=2),
     Hopper((64, 80), consumers=1),
     Hopper((192, 96), consumers=3),
     Hopper((128, 128), roles="turns"),
-    Hopper((64, 64), roles="alternate"),
-    Hopper((64, 64), roles="alternate", cluster=(1, 2)),
+    Hopper((64, 128), roles="alternate"),
+    Hopper((64, 128), roles="alternate", cluster=(1, 2)),
     Hopper((128, 32), cluster=(2, 1), swapped=True),
     Hopper((64, 16), consumers=1, cluster=(2, 2), swapped=True),
     Hopper((64, 48), consumers=1, parts=2, swapped=True),

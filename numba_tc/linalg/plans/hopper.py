@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -155,17 +154,11 @@ class Hopper:
         return self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
 
     def _fits_in_registers(self, product: Product) -> bool:
-        registers, problem, epilogue = (
-            self._accumulator_registers(product),
-            product.problem,
-            product.problem.epilogue,
-        )
+        registers, problem = self._accumulator_registers(product), product.problem
         if product.promotes:  # a partial sum takes as many again, or half if that is whole panels wide
-            return registers <= (64 if self.consumers == 3 else 128) and (
-                self.tile[1] <= 192 or self.tile[1] == 256
-            )
-        has_arrays = any(operand.kind.is_array for operand in epilogue.operands)
-        is_plain = not (has_arrays or epilogue.function or problem.reduction or product.is_in_float64)
+            return registers <= (64 if self.consumers == 3 else 128) and self.tile[1] not in (208, 224)
+        has_arrays = any(operand.kind.is_array for operand in problem.epilogue.operands)
+        is_plain = not (has_arrays or problem.epilogue.function or problem.reduction or product.is_in_float64)
         return registers <= _MOST_ACCUMULATOR_REGISTERS[self.consumers][is_plain]
 
     def _suits(self, product: Product) -> bool:
@@ -295,30 +288,34 @@ def _can_swap(problem: Problem) -> bool:
     return all(_can_store(result, "row") for result in problem.along_rows().results)
 
 
+# Each is the best by some per cent for some products. More would slow planning, and compile more often.
 _SHAPES = (
-    *(Hopper((128, n)) for n in (256, 240, 224, 208, 192, 176, 160, 144, 128, 96, 80, 64, 48, 32, 16)),
-    *(Hopper((256, n)) for n in (192, 176, 160, 144, 128, 96, 64)),
-    *(Hopper((64, n), consumers=1) for n in (256, 192, 160, 128, 112, 96, 80, 64, 48, 32, 16)),
-    *(Hopper(shape, roles="alternate") for shape in ((128, 128), (128, 64), (64, 128), (64, 64))),
-    *(Hopper(shape, roles="turns") for shape in ((128, 256), (256, 128), (128, 128))),
+    *(Hopper((128, n)) for n in (256, 224, 208, 192, 176, 160, 144, 128, 96, 64, 32)),
+    *(Hopper((128, n), swapped=True) for n in (224, 208, 160, 144, 96, 80, 48, 32, 16)),
+    *(Hopper((256, n)) for n in (192, 160, 144, 128, 64)),
+    Hopper((256, 160), swapped=True),
+    *(Hopper((64, n), consumers=1) for n in (192, 160, 128, 112, 80, 64, 48, 32, 16)),
+    *(Hopper((64, n), consumers=1, swapped=True) for n in (112, 48, 32, 16)),
     *(Hopper((192, n), consumers=3) for n in (192, 160, 128, 96)),
-    Hopper((384, 128), consumers=3),
+    *(Hopper((192, n), consumers=3, swapped=True) for n in (160, 96)),
+    *(Hopper(shape, roles="alternate") for shape in ((128, 128), (64, 128))),
+    *(Hopper(shape, roles="turns") for shape in ((128, 256), (256, 128), (128, 128))),
     Hopper((192, 128), consumers=3, roles="turns"),
 )
-_SHAPES += tuple(replace(shape, swapped=True) for shape in _SHAPES if shape.tile[1] % 64)
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2))
+_UNSPLIT = [replace(shape, cluster=cluster) for shape in _SHAPES for cluster in _CLUSTERS]
 
 
 def candidates(problem: Problem, gpu: Gpu) -> Iterator[Hopper]:
     products = {swapped: _product(problem, gpu, swapped) for swapped in (False, True)}
-    for shape, cluster in itertools.product(_SHAPES, _CLUSTERS):
-        product, whole = products[shape.swapped], replace(shape, cluster=cluster)
+    for whole in _UNSPLIT:
+        product = products[whole.swapped]
         if product is None or not whole._suits(product):
             continue
-        ways = product.numbers_of_parts(whole._schedule(product), gpu.clusters(math.prod(cluster)))
-        for parts in [1] if shape.roles == "alternate" else ways:  # which needs jobs of equal length
-            config = replace(whole, parts=parts)
+        ways = product.numbers_of_parts(whole._schedule(product), gpu.clusters(math.prod(whole.cluster)))
+        for parts in [1] if whole.roles == "alternate" else ways:  # which needs jobs of equal length
+            config = whole if parts == 1 else replace(whole, parts=parts)
             design = config._planned(product)
-            keeps_roles = design.take_turns == (shape.roles != "share")
+            keeps_roles = design.take_turns == (whole.roles != "share")
             if design.stages >= 2 and design.output.has_whole_pieces and keeps_roles:
                 yield config

@@ -21,56 +21,56 @@ _LINE_BYTES = 128
 class Constants:
     """`python -m benchmarks.calibration` fits them to timings. These are an H100's."""
 
-    start: float = 1880
-    start_of_a_cluster: float = 584
-    completion: float = 0.851
+    start: float = 1840
+    start_of_a_cluster: float = 603
+    completion: float = 0.856
     """A factor on the estimate for the pass that adds up parts."""
     # Factors on a step's time in the tensor cores. Other consumers fill the pauses in which one waits.
     lone_consumer: float = 1
     one_promoting: float = 1.5
     two_promoting: float = 1.14
     three_promoting: float = 1.08
-    reading_shared_memory: float = 1
     # float64, for each 128 of K
-    float64_element: float = 0.847
-    float64_step: float = 398
-    float64_column: float = 6.16
-    float64_lone_consumer: float = 1.38
+    float64_element: float = 0.843
+    float64_step: float = 413
+    float64_column: float = 6.98
+    float64_lone_consumer: float = 1.37
     # TMA's loads, for each line
-    received_line: float = 1.56
-    requested_line_of_a: float = 0.827
-    requested_line_of_b: float = 0.457
+    received_line: float = 1.57
+    requested_line_of_a: float = 0.817
+    requested_line_of_b: float = 0.462
     straddling_line: float = 0.612
-    misplaced_line: float = 0.708
-    short_line: float = 0.679
-    padding_line: float = 6.67
-    latency_of_l2: float = 636
+    misplaced_line: float = 0.676
+    short_line: float = 0.611
+    padding_line: float = 6.6
+    latency_of_l2: float = 589
     latency_of_memory: float = 2480
-    latency_beside_operands: float = 809
-    turn_with_no_spare_stage: float = 443
-    """For each block of the cluster."""
+    operands_beside_few_stages: float = 1520
+    """For each tile whose steps do not all fit in the stages."""
+    turn_with_few_stages: float = 300
+    """Of a reduction, times the square of the cluster's size."""
     # The epilogue, for each of a thread's elements
-    stored_byte: float = 4.56
-    store_by_threads: float = 5.97
-    partial_sectors: float = 10.8
-    short_store: float = 1.73
-    matrix_operand: float = 10.5
-    matrix_operand_in_turns: float = 1.17
-    function: float = 9.65
-    function_short_of_registers: float = 18.7
-    reduction: float = 4.77
-    logsumexp: float = 13.4
-    reduced_column: float = 117
-    tile: float = 221
+    stored_byte: float = 4.46
+    store_by_threads: float = 6.03
+    partial_sectors: float = 11
+    short_store: float = 1.9
+    matrix_operand: float = 4.56
+    matrix_operand_in_turns: float = 1.28
+    function: float = 13.4
+    function_short_of_registers: float = 16.1
+    reduction: float = 4.7
+    logsumexp: float = 13.3
+    reduced_column: float = 116
+    tile: float = 234
     # Shares
-    of_loading_that_is_contention: float = 0.619
-    of_the_clock_lost_to_loads: float = 0.0925
-    of_the_clock_lost_to_products: float = 7.83e-05
-    of_an_epilogue_that_slows_the_product: float = 0.688
-    of_deferred_stores_that_slow_the_product: float = 0.547
-    of_traffic_beyond_the_least: float = 0.0269
-    of_traffic_lost_to_operands: float = 0.105
-    of_traffic_lost_to_idle_multiprocessors: float = 0.202
+    of_loading_that_is_contention: float = 0.62
+    of_the_clock_lost_to_loads: float = 0.0816
+    of_the_clock_lost_to_shared_memory: float = 0.0108
+    of_an_epilogue_that_slows_the_product: float = 0.696
+    of_deferred_stores_that_slow_the_product: float = 0.536
+    of_traffic_beyond_the_least: float = 0.0253
+    of_traffic_lost_to_operands: float = 0.0613
+    of_traffic_lost_to_idle_multiprocessors: float = 0.21
 
 
 FITTED = Constants()
@@ -79,6 +79,17 @@ FITTED = Constants()
 def _overlapped(*durations: float) -> float:
     """Things that overlap take longer than the longest, the more so the closer they are."""
     return sum(duration**8 for duration in durations) ** (1 / 8)
+
+
+def _wgmmas(design: Design) -> int:
+    """In one step."""
+    m, _, k = design.schedule.tile
+    return k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
+
+
+def _reading(design: Design) -> float:
+    """What one step's wgmmas take from shared memory, which limits narrow tiles."""
+    return _wgmmas(design) * (wgmma.M + design.schedule.tile[1]) * wgmma.K_BYTES / _LINE_BYTES
 
 
 def _multiplying(design: Design, fitted: Constants) -> float:
@@ -92,13 +103,11 @@ def _multiplying(design: Design, fitted: Constants) -> float:
             * k
             / 128
         )
-    products = k * design.dtypes[0].nbytes // wgmma.K_BYTES * (design.pieces + 1) // 2 * m // wgmma.M
     if design.promote:
         pauses = (fitted.one_promoting, fitted.two_promoting, fitted.three_promoting)[design.consumers - 1]
     else:
         pauses = fitted.lone_consumer if design.consumers == 1 else 1
-    reading = fitted.reading_shared_memory * (wgmma.M + n) * wgmma.K_BYTES / _LINE_BYTES
-    return products * max(n / 2, reading) * pauses
+    return max(_wgmmas(design) * n / 2, _reading(design)) * pauses
 
 
 def _loading(product: Product, design: Design, fitted: Constants) -> float:
@@ -153,18 +162,18 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     multiplying = _multiplying(design, fitted)
     loading = _loading(product, design, fitted) * (1 - fitted.of_loading_that_is_contention * (1 - busy))
     latency = fitted.latency_of_memory if min(problem.m, problem.n) <= 256 else fitted.latency_of_l2
-    latency = fitted.latency_beside_operands if design.output.prefetched else latency
     # TMA is slow on lines outside a factor, which only a tile that is larger than it has many of.
     sides = zip(
         (problem.m, problem.b.shape[2]), (design.loaded_rows, schedule.tile[1]), product.have_k_contiguous
     )
     padding = fitted.padding_line * sum(max(side - size, 0) for size, side, is_line in sides if is_line)
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
-    step += busy * (
-        fitted.of_the_clock_lost_to_products * multiplying + fitted.of_the_clock_lost_to_loads * loading
-    )
+    reading = _reading(design) if design.dtypes[2] is not dtypes.float64 else 0
+    lost = fitted.of_the_clock_lost_to_shared_memory * reading + fitted.of_the_clock_lost_to_loads * loading
+    step += busy * lost
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
-    return steps * step + 2 * fitted.padding_line * rows_past_k
+    waiting = fitted.operands_beside_few_stages * bool(design.output.prefetched and design.stages < steps)
+    return steps * step + waiting + 2 * fitted.padding_line * rows_past_k
 
 
 def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> float:
@@ -180,8 +189,8 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
     if design.take_turns:
-        if design.stages == steps and design.output.reduction:  # stores would give the loads time
-            loop += fitted.turn_with_no_spare_stage * blocks
+        if design.stages < 2 * steps and design.output.reduction:  # stores would give the loads time
+            loop += fitted.turn_with_few_stages * blocks**2
         slowed = loop + fitted.of_an_epilogue_that_slows_the_product * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
