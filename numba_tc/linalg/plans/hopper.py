@@ -8,27 +8,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from numba_tc import tile
 from numba_tc._integers import round_up
 from numba_tc._isa import dtypes, wgmma
 from numba_tc._runtime.gpu import Gpu
-from numba_tc._runtime.program import Map, Program
-from numba_tc._runtime.tensor import Tensor
-from numba_tc.linalg import packing, partials
+from numba_tc._runtime.program import Program
+from numba_tc.linalg import partials
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels import hopper
-from numba_tc.linalg.outputs import Destination, Output
-from numba_tc.linalg.plans import hopper_costs
-from numba_tc.linalg.plans.tensor_cores import Product, destination, without_repeats
+from numba_tc.linalg.outputs import Output
+from numba_tc.linalg.plans import hopper_costs, hopper_outputs
+from numba_tc.linalg.plans.hopper_outputs import tile_map
+from numba_tc.linalg.plans.tensor_cores import Product
 from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.schedule import Schedule
-from numba_tc.linalg.sending import STRIP_ROWS, Route
+from numba_tc.linalg.sending import STRIP_ROWS
 
 _STEP_BYTES = 128
 _MOST_STAGES = 16
 _LARGEST_STEP = 2**31 - 1
 _BARRIER_BYTES = 1024
-_MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (96, 128)}
+_MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (80, 128)}
 """By the number of consumers: beside any epilogue, and beside a plain one."""
 
 
@@ -87,37 +86,13 @@ class Hopper:
         return min(room // (lines * depth * product.dtypes[0].nbytes), _MOST_STAGES)
 
     def _output(self, product: Product, part: Problem) -> Output:
-        """Shared memory goes to three stages, then to the epilogue's operands, then to further stages."""
-        stages = functools.partial(self._stages, product)
-        output = product.output(part, 4 * self.consumers, 4, (self._rows // 4, self.tile[1]))
-        for index in _matrix_operands(part):
-            with_it = replace(output, prefetched=(*output.prefetched, index))
-            output = with_it if with_it.has_whole_pieces and stages(with_it) >= 3 else output
-        if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4):
-            output = narrow
-        if not output.stored:
-            return output
-        order, least = "col" if self.swapped and self.parts == 1 else "row", min(stages(output), 5)
-        if all(_can_store(result, order) for result in part.results):
-            for buffers in range(min(output.strips, 256 // output.strip[1]), 0, -1):
-                if stages(with_tma := replace(output, route=Route(True, order, buffers))) >= least:
-                    return self._deferring(product, with_tma)
-        wide = replace(output, strip_bytes=256)  # each row ends in partial sectors, which L2 is slow to write
-        return self._deferring(product, wide if stages(wide) >= least else output)
-
-    def _deferring(self, product: Product, output: Output) -> Output:
-        """Registers that the product leaves free hold strips. Turns hide the stores anyway."""
-        route, (_, width) = output.route, output.strip
-        is_busy = self.roles != "share" or product.promotes or product.is_in_float64
-        if is_busy or (width % 32 and not route.uses_tma):
-            return output
-        spare = _MOST_ACCUMULATOR_REGISTERS[self.consumers][True] - self._accumulator_registers(product)
-        deferred = min(
-            output.strips - route.buffers * route.uses_tma,
-            (spare - output.operand_registers) // output.strip_registers,
-        )
-        cuts = 1 if route.uses_tma else max(width // 32, 2)
-        return replace(output, route=replace(route, deferred=deferred, cuts=cuts)) if deferred > 0 else output
+        simplest = product.output(part, 4 * self.consumers, 4, (self._rows // 4, self.tile[1]))
+        order = "col" if self.swapped and self.parts == 1 else "row"
+        output = hopper_outputs.fitted(simplest, part, order, functools.partial(self._stages, product))
+        if self.roles != "share" or product.promotes or product.is_in_float64:
+            return output  # Turns hide the stores anyway, and the others have no registers to spare.
+        most = _MOST_ACCUMULATOR_REGISTERS[self.consumers][True]
+        return hopper_outputs.deferring(output, most - self._accumulator_registers(product))
 
     def _design(self, product: Product, part: Problem) -> hopper.Design:
         schedule, output = self._schedule(product), self._output(product, part)
@@ -210,54 +185,12 @@ class Hopper:
                 self.build(design),
                 min(int(work.jobs), gpu.clusters(down * across)) * down * across,
                 hopper.WARPGROUP * (self.consumers + 1),
-                _map(program, a, (design.loaded_rows, k), product.orders[0], across),
-                _map(program, b, (k, design.loaded_columns), product.orders[1], down),
+                tile_map(program, a, (design.loaded_rows, k), product.orders[0], across),
+                tile_map(program, b, (k, design.loaded_columns), product.orders[1], down),
                 work,
-                _destination(program, part, design.output, m),
+                hopper_outputs.destination_of(program, part, design.output, m),
                 overlap=True,
             )
-
-
-def _destination(program: Program, part: Problem, output: Output, rows: int) -> Destination:
-    """With tensor maps for what TMA stores and prefetches, in tiles of that many rows."""
-    route = output.route
-    results = [
-        _map(program, item, output.strip, route.order) if route.uses_tma else item for item in part.results
-    ]
-    maps, width = [], output.warp_shape[1]
-    for index in output.prefetched:
-        matrices = without_repeats(_matrix_operands(part)[index])
-        whole = program.tensor_map(matrices, (1, rows, width), inner_axis=2)
-        maps.append((whole, _map(program, matrices, (16, width))))
-    return destination(part, results, maps)
-
-
-def _matrix_operands(problem: Problem) -> dict[int, Tensor]:
-    """Those of the epilogue's operands that are whole matrices which TMA can load, by their place."""
-    return {
-        index: argument
-        for index, (operand, argument) in enumerate(zip(problem.epilogue.operands, problem.operands))
-        if operand.kind is Kind.MATRIX and isinstance(argument, Tensor) and _can_load(argument)
-    }
-
-
-def _can_load(matrices: Tensor) -> bool:
-    return matrices.dtype.bits <= 64 and packing.is_packed(matrices, matrices.dtype, "row")
-
-
-def _can_store(matrices: Tensor, order: str) -> bool:
-    matrices = matrices if order == "row" else matrices.swapaxes(1, 2)
-    ends_evenly = matrices.shape[2] * matrices.dtype.nbytes % 16 == 0  # TMA clips a store in 16-byte pieces
-    return ends_evenly and _can_load(matrices)
-
-
-def _map(
-    program: Program, tensor: Tensor, shape: tuple[int, int], order: str = "row", blocks: int = 1
-) -> Map:
-    box, swizzle = tile.box(shape, tensor.dtype, order, blocks)
-    inner_axis = 2 if order == "row" else 1
-    # Fetching two steps of a line at once gains 3% where memory is the limit, and costs nothing elsewhere.
-    return program.tensor_map(tensor, (1, *box), swizzle=swizzle, l2_promotion=256, inner_axis=inner_axis)
 
 
 @functools.lru_cache(maxsize=8)
@@ -285,7 +218,7 @@ def _can_swap(problem: Problem) -> bool:
         or any(each.kind is Kind.MATRIX for each in problem.epilogue.operands)
     ):
         return False
-    return all(_can_store(result, "row") for result in problem.along_rows().results)
+    return all(hopper_outputs.can_store(result, "row") for result in problem.along_rows().results)
 
 
 # Each is the best by some per cent for some products. More would slow planning, and compile more often.

@@ -19,58 +19,62 @@ _LINE_BYTES = 128
 
 @dataclass(frozen=True)
 class Constants:
-    """`python -m benchmarks.calibration` fits them to timings. These are an H100's."""
+    """`python -m benchmarks.calibration` fits them. These are from 1,100 timings of an H100.
 
-    start: float = 1840
-    start_of_a_cluster: float = 603
-    completion: float = 0.856
+    The median error is 3%, and the choice takes 1% longer than the best that was timed, on average.
+    """
+
+    start: float = 1740
+    start_of_a_cluster: float = 621
+    completion: float = 0.884
     """A factor on the estimate for the pass that adds up parts."""
     # Factors on a step's time in the tensor cores. Other consumers fill the pauses in which one waits.
-    lone_consumer: float = 1
+    lone_consumer: float = 1.01
     one_promoting: float = 1.5
     two_promoting: float = 1.14
     three_promoting: float = 1.08
     # float64, for each 128 of K
-    float64_element: float = 0.843
-    float64_step: float = 413
-    float64_column: float = 6.98
-    float64_lone_consumer: float = 1.37
+    float64_element: float = 0.841
+    float64_step: float = 420
+    float64_column: float = 6.82
+    float64_lone_consumer: float = 1.38
     # TMA's loads, for each line
     received_line: float = 1.57
-    requested_line_of_a: float = 0.817
-    requested_line_of_b: float = 0.462
-    straddling_line: float = 0.612
-    misplaced_line: float = 0.676
-    short_line: float = 0.611
-    padding_line: float = 6.6
-    latency_of_l2: float = 589
-    latency_of_memory: float = 2480
-    operands_beside_few_stages: float = 1520
-    """For each tile whose steps do not all fit in the stages."""
-    turn_with_few_stages: float = 300
-    """Of a reduction, times the square of the cluster's size."""
+    requested_line_of_a: float = 0.797
+    requested_line_of_b: float = 0.477
+    straddling_line: float = 0.776
+    misplaced_line: float = 0.461
+    short_line: float = 0.5
+    padding_line: float = 6.51
+    latency_of_l2: float = 631
+    latency_of_memory: float = 2510
+    turn_with_few_stages: float = 381
+    """Of a reduction, for each block of the cluster."""
     # The epilogue, for each of a thread's elements
-    stored_byte: float = 4.46
-    store_by_threads: float = 6.03
-    partial_sectors: float = 11
-    short_store: float = 1.9
-    matrix_operand: float = 4.56
+    stored_byte: float = 4.28
+    store_by_threads: float = 6.21
+    partial_sectors: float = 11.1
+    short_store: float = 2.15
+    matrix_operand: float = 4.06
     matrix_operand_in_turns: float = 1.28
-    function: float = 13.4
-    function_short_of_registers: float = 16.1
-    reduction: float = 4.7
-    logsumexp: float = 13.3
-    reduced_column: float = 116
-    tile: float = 234
+    function: float = 13.3
+    function_short_of_registers: float = 15.6
+    reduction: float = 3.13
+    index_reduction: float = 5.35
+    logsumexp: float = 13.5
+    reduced_column: float = 97.4
+    tile: float = 260
     # Shares
-    of_loading_that_is_contention: float = 0.62
-    of_the_clock_lost_to_loads: float = 0.0816
-    of_the_clock_lost_to_shared_memory: float = 0.0108
-    of_an_epilogue_that_slows_the_product: float = 0.696
-    of_deferred_stores_that_slow_the_product: float = 0.536
-    of_traffic_beyond_the_least: float = 0.0253
-    of_traffic_lost_to_operands: float = 0.0613
-    of_traffic_lost_to_idle_multiprocessors: float = 0.21
+    of_loading_that_is_contention: float = 0.651
+    of_the_clock_lost_to_loads: float = 0.0887
+    of_the_clock_lost_to_shared_memory: float = 0.00943
+    of_unshared_loads_behind_stores_by_threads: float = 0.104
+    of_an_epilogue_that_slows_the_product: float = 0.637
+    of_deferred_stores_that_slow_the_product: float = 0.481
+    of_traffic_beyond_the_least: float = 0.0176
+    of_traffic_lost_to_operands: float = 0.0881
+    of_traffic_lost_to_few_stages: float = 0.494
+    of_traffic_lost_to_idle_multiprocessors: float = 0.228
 
 
 FITTED = Constants()
@@ -97,12 +101,8 @@ def _multiplying(design: Design, fitted: Constants) -> float:
     m, n, k = design.schedule.tile
     if design.dtypes[2] is dtypes.float64:
         pauses = fitted.float64_lone_consumer if design.consumers == 1 else 1
-        return (
-            pauses
-            * (fitted.float64_element * m * n + fitted.float64_step + fitted.float64_column * n)
-            * k
-            / 128
-        )
+        cycles = fitted.float64_element * m * n + fitted.float64_step + fitted.float64_column * n
+        return pauses * cycles * k / 128
     if design.promote:
         pauses = (fitted.one_promoting, fitted.two_promoting, fitted.three_promoting)[design.consumers - 1]
     else:
@@ -130,8 +130,8 @@ def _computing(design: Design, fitted: Constants) -> float:
     """What a thread spends on an element before it stores it."""
     output, each = design.output, 0.0
     if output.reduction:
-        names = output.reduction.operations
-        each += sum(fitted.logsumexp if name == "logsumexp" else fitted.reduction for name in names)
+        dearer = {"logsumexp": fitted.logsumexp} | dict.fromkeys(("argmin", "argmax"), fitted.index_reduction)
+        each += sum(dearer.get(name, fitted.reduction) for name in output.reduction.operations)
         each += fitted.reduced_column / design.schedule.tile[0]  # loaded once for all of a thread's rows
     matrices = sum(operand.kind is Kind.MATRIX for operand in output.epilogue.operands)
     each += (fitted.matrix_operand_in_turns if design.take_turns else fitted.matrix_operand) * matrices
@@ -170,10 +170,11 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     step = _overlapped(multiplying, loading, latency / (design.stages - 1) / design.pieces, padding)
     reading = _reading(design) if design.dtypes[2] is not dtypes.float64 else 0
     lost = fitted.of_the_clock_lost_to_shared_memory * reading + fitted.of_the_clock_lost_to_loads * loading
+    if design.output.stored and not design.output.route.uses_tma and schedule.cluster == (1, 1):
+        lost += fitted.of_unshared_loads_behind_stores_by_threads * loading
     step += busy * lost
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
-    waiting = fitted.operands_beside_few_stages * bool(design.output.prefetched and design.stages < steps)
-    return steps * step + waiting + 2 * fitted.padding_line * rows_past_k
+    return steps * step + 2 * fitted.padding_line * rows_past_k
 
 
 def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> float:
@@ -182,25 +183,23 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
     waves = ceil_div(jobs, gpu.clusters(blocks))
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
-    loop, (storing, hidden_share) = (
-        _loop(design, product, steps, busy, fitted),
-        _storing(design, fitted),
-    )
+    loop = _loop(design, product, steps, busy, fitted)
+    storing, hidden_share = _storing(design, fitted)
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
     if design.take_turns:
         if design.stages < 2 * steps and design.output.reduction:  # stores would give the loads time
-            loop += fitted.turn_with_few_stages * blocks**2
+            loop += fitted.turn_with_few_stages * blocks
         slowed = loop + fitted.of_an_epilogue_that_slows_the_product * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
         hidden = elements * storing * hidden_share
         cycles = waves * tiles * _overlapped(loop + ending - hidden, ending) + hidden
     working = (cycles + 2 * _loading(product, design, fitted)) / costs.CYCLES_PER_SECOND
-    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_operands * bool(
-        design.output.prefetched
-    )
-    excess += fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
+    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
+    if any(operand.kind is Kind.MATRIX for operand in design.output.epilogue.operands):
+        is_starved = design.stages < steps or not design.output.prefetched
+        excess += fitted.of_traffic_lost_to_operands + fitted.of_traffic_lost_to_few_stages * is_starved
     start = fitted.start + fitted.start_of_a_cluster * (blocks > 1)
     passes = product.packing_seconds + fitted.completion * product.completion_cost(parts)
     traffic = (1 + excess) * product.traffic_seconds
