@@ -41,6 +41,12 @@ def drawn(seed: int) -> Iterator[Case]:
         yield Case("dense", "float16", *(128 * generator.randint(8, 26) for _ in range(3)), layout)
 
 
+def this_gpu() -> Gpu:
+    """As a description, with which other processes can plan and compile."""
+    matrix = np.empty((8, 8), np.float16)
+    return dataclasses.replace(tc.linalg.plan(matrix, matrix).program.gpu, ordinal=None)
+
+
 def plan(case: Case, gpu: Gpu, config: Any = None) -> Any:
     stored = [np.empty(shape, case.dtype) for shape in case.stored_shapes]
     args, keywords = fusions.arguments(case, *case.oriented(stored))
@@ -56,7 +62,7 @@ def favoured(case: Case, gpu: Gpu, count: int) -> list[Hopper]:
     return [config for configs in by_shape.values() for config in configs[:2]][:count]
 
 
-def compile_into_cache(case: Case, config: Hopper, gpu: Gpu) -> None:
+def compile_into_cache(case: Case, config: Hopper | None, gpu: Gpu) -> None:
     for step in plan(case, gpu, config).program.launches:
         step.kernel.binary(step.types, gpu.target)
 
@@ -64,7 +70,7 @@ def compile_into_cache(case: Case, config: Hopper, gpu: Gpu) -> None:
 def time_all(options: argparse.Namespace) -> None:
     from benchmarks import contenders, data, measure, timing
 
-    gpu = dataclasses.replace(tc.linalg.plan(*[data.normal((8, 8), "float16")] * 2).program.gpu, ordinal=None)
+    gpu = this_gpu()
     chosen = {case: favoured(case, gpu, options.count) for seed in options.seeds for case in drawn(seed)}
     with processes.Pool() as pool:
         pool.starmap(compile_into_cache, [(case, x, gpu) for case in chosen for x in chosen[case]], 1)

@@ -45,7 +45,10 @@ class Plan:
 
     @property
     def candidates(self) -> list[Choice]:
-        """What suits the first problem, the cheapest first. Any `.config` can be given to a call."""
+        """What suits the first problem, the cheapest first. Any `.config` can be given to a call.
+
+        The default is the first, but never "mma" where "hopper" suits.
+        """
         return planning.choices(self.problems[0], self.program.gpu) if self.problems else []
 
     def __str__(self) -> str:

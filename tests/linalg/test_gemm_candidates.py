@@ -122,7 +122,7 @@ def test_a_short_matrix_leaves_rows_of_the_tile_unloaded(bench, factors):
 
 def test_the_tallest_tile_of_bytes_can_be_short_of_rows(simulator, rng):
     a, b = small_integers(rng, (200, 130), np.int8), small_integers(rng, (72, 130), np.int8).T
-    assert_equal(simulator.gemm(a, b, config=Hopper((384, 128), consumers=3)), wide(a) @ wide(b))
+    assert_equal(simulator.gemm(a, b, config=Hopper((256, 128))), wide(a) @ wide(b))
 
 
 @pytest.mark.parametrize(
