@@ -34,6 +34,8 @@ class Cores:
         steps = (
             ceil_div(problem.k, depth) * share // self.tile if problem.reduction else ceil_div(share, depth)
         )
+        if problem.accumulator.kind == "complex":  # which has twice the arithmetic for each byte
+            efficiency = min(1.45 * efficiency, 0.7)
         rate = efficiency * costs.multiply_adds_per_cycle(problem, gpu) * costs.CYCLES_PER_SECOND
         arithmetic = ceil_div(blocks, gpu.multiprocessors) * (steps + 1) * depth * self.tile**2 / rate
         waiting = ceil_div(blocks, resident * gpu.multiprocessors) * (steps + 1) * costs.LATENCY_SECONDS

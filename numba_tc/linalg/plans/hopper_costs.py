@@ -15,6 +15,8 @@ from numba_tc.tile.shared_tiles import panel_width
 
 _LINE_BYTES = 128
 """Of L2 and of TMA, and what shared memory gives in a cycle."""
+_FAR_BEYOND_L2 = 5.5
+"""With factors so many times its size, blocks drift apart and miss what their neighbours loaded."""
 
 
 @dataclass(frozen=True)
@@ -24,57 +26,58 @@ class Constants:
     The median error is 3%, and the choice takes 1% longer than the best that was timed, on average.
     """
 
-    start: float = 1740
-    start_of_a_cluster: float = 621
-    completion: float = 0.884
+    start: float = 1730
+    start_of_a_cluster: float = 639
+    completion: float = 0.886
     """A factor on the estimate for the pass that adds up parts."""
     # Factors on a step's time in the tensor cores. Other consumers fill the pauses in which one waits.
     lone_consumer: float = 1.01
     one_promoting: float = 1.5
-    two_promoting: float = 1.14
-    three_promoting: float = 1.08
+    two_promoting: float = 1.1
+    three_promoting: float = 1.05
     # float64, for each 128 of K
-    float64_element: float = 0.841
-    float64_step: float = 420
-    float64_column: float = 6.82
-    float64_lone_consumer: float = 1.38
+    float64_element: float = 0.852
+    float64_step: float = 413
+    float64_column: float = 6
+    float64_lone_consumer: float = 1.39
     # TMA's loads, for each line
-    received_line: float = 1.57
-    requested_line_of_a: float = 0.797
-    requested_line_of_b: float = 0.477
-    straddling_line: float = 0.776
-    misplaced_line: float = 0.461
-    short_line: float = 0.5
-    padding_line: float = 6.51
-    latency_of_l2: float = 631
+    received_line: float = 1.54
+    requested_line_of_a: float = 0.837
+    requested_line_of_b: float = 0.516
+    straddling_line: float = 0.77
+    misplaced_line: float = 0.464
+    short_line: float = 0.501
+    padding_line: float = 6.54
+    latency_of_l2: float = 632
     latency_of_memory: float = 2510
-    turn_with_few_stages: float = 381
+    turn_with_few_stages: float = 376
     """Of a reduction, for each block of the cluster."""
     # The epilogue, for each of a thread's elements
-    stored_byte: float = 4.28
-    store_by_threads: float = 6.21
+    stored_byte: float = 4.25
+    store_by_threads: float = 6.23
     partial_sectors: float = 11.1
-    short_store: float = 2.15
-    matrix_operand: float = 4.06
+    short_store: float = 2.14
+    matrix_operand: float = 4.05
     matrix_operand_in_turns: float = 1.28
-    function: float = 13.3
+    function: float = 13.2
     function_short_of_registers: float = 15.6
-    reduction: float = 3.13
-    index_reduction: float = 5.35
+    reduction: float = 3.07
+    index_reduction: float = 5.33
     logsumexp: float = 13.5
-    reduced_column: float = 97.4
-    tile: float = 260
+    reduced_column: float = 95.9
+    tile: float = 265
     # Shares
-    of_loading_that_is_contention: float = 0.651
-    of_the_clock_lost_to_loads: float = 0.0887
-    of_the_clock_lost_to_shared_memory: float = 0.00943
-    of_unshared_loads_behind_stores_by_threads: float = 0.104
-    of_an_epilogue_that_slows_the_product: float = 0.637
-    of_deferred_stores_that_slow_the_product: float = 0.481
+    of_loading_that_is_contention: float = 0.658
+    of_the_clock_lost_to_loads: float = 0.0926
+    of_the_clock_lost_to_loads_from_memory: float = 0.3
+    of_the_clock_lost_to_shared_memory: float = 0.00785
+    of_unshared_loads_behind_stores_by_threads: float = 0.102
+    of_an_epilogue_that_slows_the_product: float = 0.635
+    of_deferred_stores_that_slow_the_product: float = 0.478
     of_traffic_beyond_the_least: float = 0.0176
-    of_traffic_lost_to_operands: float = 0.0881
+    of_traffic_lost_to_operands: float = 0.0888
     of_traffic_lost_to_few_stages: float = 0.494
-    of_traffic_lost_to_idle_multiprocessors: float = 0.228
+    of_traffic_lost_to_idle_multiprocessors: float = 0.229
 
 
 FITTED = Constants()
@@ -161,7 +164,8 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     problem, schedule = product.problem, design.schedule
     multiplying = _multiplying(design, fitted)
     loading = _loading(product, design, fitted) * (1 - fitted.of_loading_that_is_contention * (1 - busy))
-    latency = fitted.latency_of_memory if min(problem.m, problem.n) <= 256 else fitted.latency_of_l2
+    is_skinny = min(problem.m, problem.n) <= 256
+    latency = fitted.latency_of_memory if is_skinny else fitted.latency_of_l2
     # TMA is slow on lines outside a factor, which only a tile that is larger than it has many of.
     sides = zip(
         (problem.m, problem.b.shape[2]), (design.loaded_rows, schedule.tile[1]), product.have_k_contiguous
@@ -172,6 +176,8 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     lost = fitted.of_the_clock_lost_to_shared_memory * reading + fitted.of_the_clock_lost_to_loads * loading
     if design.output.stored and not design.output.route.uses_tma and schedule.cluster == (1, 1):
         lost += fitted.of_unshared_loads_behind_stores_by_threads * loading
+    if not is_skinny and product.factor_bytes > _FAR_BEYOND_L2 * product.gpu.l2_bytes:
+        lost += fitted.of_the_clock_lost_to_loads_from_memory * loading
     step += busy * lost
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
     return steps * step + 2 * fitted.padding_line * rows_past_k

@@ -88,6 +88,10 @@ class Product:
         return sum(packing.packing_cost(*factor, self.gpu) for factor in self._factors())
 
     @cached_property
+    def factor_bytes(self) -> int:
+        return costs.distinct_bytes((self.problem.a, self.problem.b))
+
+    @cached_property
     def traffic_seconds(self) -> float:
         return costs.traffic_seconds(self.problem, self.gpu)
 
