@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import functools
 import gc
 import os
 import traceback
@@ -22,6 +23,7 @@ def failure(error: Exception) -> dict[str, str]:
     return {"failure": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
 
 
+@functools.cache  # A second wrapper would wait for the first one's lock.
 def _autotune_one_process_at_a_time() -> None:
     """torch.compile picks its kernel by timing, which the other workers would disturb."""
     from torch._inductor.runtime.benchmarking import benchmarker
@@ -55,7 +57,7 @@ def free_memory() -> None:
 
 
 def measure(case: Case, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """For each contender, its seconds and its error, or its failure."""
+    """For each contender, its seconds, its error and the calls in a sample, or its failure."""
     free_memory()
     torch.manual_seed(0)
     input_sets = [data.inputs(case) for _ in range(INPUT_SETS)]
@@ -63,10 +65,11 @@ def measure(case: Case, names: Sequence[str]) -> dict[str, dict[str, Any]]:
     for name in names:
         try:
             ready[name] = contenders.prepared(name, case, input_sets)
-        except Exception as error:
-            outcomes[name] = failure(error)
+        except Exception as raised:
+            outcomes[name] = failure(raised)
     for name, seconds in timing.medians(ready).items():
-        outcomes[name] = {"seconds": seconds, "error": data.error(case, input_sets[-1], ready[name].result())}
+        error = data.error(case, input_sets[-1], ready[name].result())
+        outcomes[name] = {"seconds": seconds, "error": error, "calls": ready[name].calls}
     return outcomes
 
 

@@ -54,7 +54,8 @@ class Graph:
                 self._results[index] = function(*arguments)
 
         turn()
-        turns = turns_for(gpu_seconds(turn), sample_seconds)
+        # One stall of the host here would make the graph so short that its own start counted.
+        turns = turns_for(min(gpu_seconds(turn) for _ in range(3)), sample_seconds)
         self.calls, self._graph = turns * len(input_sets), torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
