@@ -29,6 +29,7 @@ from numba_tc._staging.values import (
     pack,
     select,
     special_register,
+    thread_in_block,
     unpack,
 )
 
@@ -92,10 +93,7 @@ class FragmentType(Static):
 
     def thread(self) -> Value:
         """This thread's number among those that hold the fragment."""
-        if self.family != "wgmma":
-            return special_register("laneid")
-        x, y, z = (special_register(f"tid.{axis}") for axis in "xyz")
-        return (x + special_register("ntid.x") * (y + special_register("ntid.y") * z)) % 128
+        return thread_in_block() % 128 if self.family == "wgmma" else special_register("laneid")
 
     def require_array(self, array: Array) -> None:
         """Raise unless the array's elements are this fragment's."""

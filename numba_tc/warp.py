@@ -20,13 +20,14 @@ from numba_tc._staging.values import (
     narrowed,
     special_register,
     split,
+    thread_in_block,
 )
 
 
 @operation
 def lane() -> Value:
     """This thread's place in its warp, an int32 from 0 to 31. PTX `%laneid`, on every target."""
-    return special_register("laneid")
+    return special_register("laneid") % 32  # which tells the compiler its range
 
 
 @operation(scope="warp")
@@ -36,7 +37,7 @@ def index() -> Value:
     The whole warp calls it, on any target. It passes through `shfl.sync`, which tells ptxas that all lanes
     agree, so that addresses and branches derived from it stay in uniform registers.
     """
-    return _shuffled(isa.SHUFFLE, _thread_in_block() // 32, 0)
+    return _shuffled(isa.SHUFFLE, thread_in_block() // 32, 0)
 
 
 @operation(scope="warp")
@@ -49,12 +50,7 @@ def group_index() -> Value:
             produce()
         ```
     """
-    return _shuffled(isa.SHUFFLE, _thread_in_block() // 128, 0)
-
-
-def _thread_in_block() -> Value:
-    row = special_register("tid.y") + special_register("ntid.y") * special_register("tid.z")
-    return special_register("tid.x") + special_register("ntid.x") * row
+    return _shuffled(isa.SHUFFLE, thread_in_block() // 128, 0)
 
 
 @operation(scope="warp")

@@ -213,3 +213,9 @@ def unpack(registers: Sequence[Value], dtype: DType) -> tuple[Value, ...]:
 def special_register(name: str) -> Value:
     """An int32 such as "tid.x" or "laneid"."""
     return Value(dtypes.int32, active().special_register(name))
+
+
+def thread_in_block() -> Value:
+    """This thread's number in a block of any shape, in the order in which warps are formed."""
+    row = special_register("tid.y") + special_register("ntid.y") * special_register("tid.z")
+    return special_register("tid.x") + special_register("ntid.x") * row

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numba_tc import staged, warp
+from numba_tc import staged
 from numba_tc.staged import Array, DType, Scalar, Space, Struct, Value, cast, join, operation, pack, split
 
 Position = tuple[Scalar, ...]
@@ -24,10 +24,6 @@ class Held(Struct):
 
 def thread_index() -> Value:
     return staged.special_register("tid.x")
-
-
-def lane() -> Value:
-    return warp.lane() % 32  # which tells the compiler its range
 
 
 def block_index() -> Value:

@@ -12,13 +12,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from numba_tc import mbarrier, staged, tile, tma, warp
-from numba_tc.linalg.access import lane
 from numba_tc.linalg.epilogue import Epilogue, Kind
 from numba_tc.linalg.reduction import Reduction, State
 from numba_tc.linalg.schedule import Job
 from numba_tc.linalg.sending import STRIP_ROWS, Route, Sender
 from numba_tc.staged import DType, Scalar, Static, Struct, Value, cast, narrowed, operation, select, smaller
 from numba_tc.tile import RegisterTile
+from numba_tc.warp import lane
 
 
 class Destination(NamedTuple):

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from numba_tc import staged, tile, tma, warp
-from numba_tc.linalg.access import lane
 from numba_tc.staged import Scalar, Struct, Value, Window, branch, cast, for_range, int32, round_all, when
 from numba_tc.tile import RegisterTile
+from numba_tc.warp import lane
 
 STRIP_ROWS = 16
 

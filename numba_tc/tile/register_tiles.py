@@ -34,7 +34,8 @@ from numba_tc._staging.narrow_floats import cast_all
 from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, cast, constant, pack, unpack
 from numba_tc.tile.shared_tiles import as_shape
-from numba_tc.tile.teams import Team, as_team, lane
+from numba_tc.tile.teams import Team, as_team
+from numba_tc.warp import lane
 
 BLOCK = (16, 8)
 Offset = tuple[int, int]

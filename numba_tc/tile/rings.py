@@ -52,7 +52,7 @@ class Ring(Struct):
     def release(self) -> None:
         """Say that this warp has done with the stage."""
         warp.sync()
-        lane = teams.lane()
+        lane = warp.lane()
         with when(lane < self._blocks):
             mbarrier.arrive(self._empty[self.stage], lane if self._blocks > 1 else None)
 

@@ -31,7 +31,7 @@ from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, constant, narrowed, pack, select
 from numba_tc._warpgroup import Descriptor, encode_descriptor
-from numba_tc.tile.teams import lane
+from numba_tc.warp import lane
 
 PIECE_BYTES = 16
 Index = tuple[Scalar, Scalar]

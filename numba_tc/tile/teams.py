@@ -14,7 +14,7 @@ from numba_tc._staging.backend import active
 from numba_tc._staging.control import require
 from numba_tc._staging.operation import operation
 from numba_tc._staging.structs import Struct
-from numba_tc._staging.values import Scalar, Value, cast, constant, special_register
+from numba_tc._staging.values import Scalar, Value, cast, constant, special_register, thread_in_block
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +31,7 @@ class Team(Struct):
     @property
     def thread(self) -> Value:
         """This thread's number in the team."""
-        return self.warp * 32 + lane()
+        return self.warp * 32 + warp.lane()
 
     @operation(scope="warp")
     def sync(self) -> None:
@@ -43,10 +43,6 @@ class Team(Struct):
 
     def __repr__(self) -> str:
         return f"{self.grid[0]}×{self.grid[1]} warps" if self.grid else f"{self.count} warps"
-
-
-def lane() -> Value:
-    return warp.lane() % 32  # which tells the compiler its range
 
 
 def _count_and_grid(warps: Any) -> tuple[int, Any]:
@@ -92,9 +88,8 @@ def threads_of(warps: Any) -> tuple[Value, Scalar]:
     if warps is not None:
         members = as_team(warps)
         return members.thread, 32 * members.count
-    x, y, z = (special_register(f"tid.{axis}") for axis in "xyz")
     width, height, depth = (special_register(f"ntid.{axis}") for axis in "xyz")
-    return x + width * (y + height * z), width * height * depth
+    return thread_in_block(), width * height * depth
 
 
 def barrier(warps: Any) -> None:

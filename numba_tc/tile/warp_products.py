@@ -23,7 +23,7 @@ from numba_tc._staging.operation import operation
 from numba_tc._staging.values import Scalar, Value, bitcast, cast, select
 from numba_tc.tile.register_tiles import RegisterTile, as_register_tile
 from numba_tc.tile.shared_tiles import Index, SharedTile
-from numba_tc.tile.teams import lane
+from numba_tc.warp import lane
 
 Pair = tuple[SharedTile | RegisterTile, SharedTile]
 
