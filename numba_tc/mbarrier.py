@@ -17,12 +17,19 @@ from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction
 from numba_tc._staging import memory
 from numba_tc._staging.backend import active
-from numba_tc._staging.barriers import Barriers, barrier_address
+from numba_tc._staging.barriers import (
+    EXPECTED,
+    Barriers,
+    add_to_tally,
+    barrier_address,
+    barrier_bytes,
+    tallies,
+)
 from numba_tc._staging.control import repeat_while, require
 from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.operation import operation
 from numba_tc._staging.peers import in_peer
-from numba_tc._staging.values import Scalar, Value, constant, narrowed, smaller
+from numba_tc._staging.values import Scalar, Value, cast, constant, narrowed, smaller
 
 _CHECKED_WAIT_SECONDS = 4
 
@@ -36,8 +43,14 @@ def shared(count: int = 1) -> Barriers:
     """
     if constant(count, "count") < 1:
         raise UsageError(f"needs at least one barrier, got {count}")
-    pointer = memory.allocate_shared(count * isa.NBYTES, isa.NBYTES)
-    return Barriers(memory.to_address(pointer, "shared"), count)
+    has_tallies = _limits_waits() and available(isa.ADD_TO_TALLY)
+    pointer = memory.allocate_shared(count * barrier_bytes(has_tallies), isa.NBYTES)
+    return Barriers(memory.to_address(pointer, "shared"), count, has_tallies)
+
+
+def _limits_waits() -> bool:
+    """The simulator finds a wait that cannot end by itself."""
+    return active().checked and not active().simulated
 
 
 @operation
@@ -56,6 +69,8 @@ def init(barrier: Any, arrivals: Scalar) -> None:
         ```
     """
     execute(isa.INIT, addr=barrier_address(barrier), count=_counted(arrivals, 1, "arrivals"))
+    for address in tallies(barrier):
+        memory.store(address, "shared", [cast(0, dtypes.uint64)])
 
 
 def _counted(count: Scalar, least: int, what: str) -> Scalar:
@@ -103,7 +118,13 @@ def _is_for_cluster(scope: str) -> bool:
 @operation
 def expect_tx(barrier: Any, nbytes: Scalar) -> None:
     """Make the current phase wait for `nbytes` more bytes. PTX `mbarrier.expect_tx`, from sm_90 on."""
-    execute(isa.EXPECT_TX, addr=barrier_address(barrier), txCount=_counted(nbytes, 0, "bytes"))
+    execute(isa.EXPECT_TX, addr=barrier_address(barrier), txCount=_expected(barrier, nbytes))
+
+
+def _expected(barrier: Any, nbytes: Scalar, rank: Scalar | None = None) -> Scalar:
+    nbytes = _counted(nbytes, 0, "bytes")
+    add_to_tally(barrier, EXPECTED, nbytes, rank)
+    return nbytes
 
 
 @operation
@@ -117,7 +138,7 @@ def arrive_expect_tx(barrier: Any, nbytes: Scalar, rank: Scalar | None = None) -
         ```
     """
     record = isa.ARRIVE_EXPECT_TX if rank is None else isa.ARRIVE_EXPECT_TX_IN_PEER
-    execute(record, addr=_address(barrier, rank), txCount=_counted(nbytes, 0, "bytes"))
+    execute(record, addr=_address(barrier, rank), txCount=_expected(barrier, nbytes, rank))
 
 
 @operation
@@ -164,8 +185,9 @@ def wait(barrier: Any, parity: Scalar, *, scope: str = "block") -> None:
         `mbarrier.wait(full[step % STAGES], step // STAGES % 2)`
     """
     address, parity = barrier_address(barrier), _parity(parity)
-    if active().checked and not active().simulated:
-        _wait_with_time_limit(_poll(scope), address, parity)
+    if _limits_waits():
+        is_complete = _wait_with_time_limit(_poll(scope), address, parity)
+        _require_complete(is_complete, barrier, parity)
     else:
         in_block = isa.WAIT if available(isa.WAIT) else isa.SPIN
         execute(
@@ -173,20 +195,31 @@ def wait(barrier: Any, parity: Scalar, *, scope: str = "block") -> None:
         )
 
 
-def _wait_with_time_limit(poll: Instruction, address: Value, parity: Scalar) -> None:
+def _wait_with_time_limit(poll: Instruction, address: Value, parity: Scalar) -> Value:
     def attempt(_: Any = None) -> tuple[Value, Value]:
         return execute(isa.NANOSECONDS), execute(poll, addr=address, phaseParity=parity)
 
     first = attempt()
     deadline = first[0] + _CHECKED_WAIT_SECONDS * 10**9
-    _, is_complete = repeat_while(lambda last: ~last[1] & (last[0] < deadline), attempt, first)
+    return repeat_while(lambda last: ~last[1] & (last[0] < deadline), attempt, first)[1]
+
+
+def _require_complete(is_complete: Value, barrier: Any, parity: Scalar) -> None:
+    def read(address: Value) -> Value:
+        return memory.load(address, "shared", dtypes.uint64, when=~is_complete)[0]
+
+    address = barrier_address(barrier)
     message = f"waited {_CHECKED_WAIT_SECONDS} s for parity {{}} of the mbarrier at shared address {{}}"
-    if active().target.number != 90:
-        require(is_complete, message, parity, address)
-        return
-    # PTX calls the state opaque, so it is read only where its layout is known. Counts are kept negated.
-    (state,) = memory.load(address, "shared", dtypes.uint64, when=~is_complete)
-    arrivals, pending = (-(state >> shift) % 2**20 for shift in (1, 43))
-    balance = (state >> 21) % 2**21
-    message += ": {} of its {} arrivals are missing, and the bytes expected and copied differ by {}"
-    require(is_complete, message, parity, address, pending, arrivals, smaller(balance, 2**21 - balance))
+    details = [parity, address]
+    if counts := tallies(barrier):
+        message += "; since its init it has expected {} bytes, and copies have brought {}"
+        details += map(read, counts)
+    if active().target.number == 90:  # PTX calls the state opaque, so it is read only where it is known
+        state = read(address)
+        message += "; {} of its {} arrivals are missing"
+        details += [-(state >> shift) % 2**20 for shift in (43, 1)]  # they are kept negated
+        if not counts:
+            balance = (state >> 21) % 2**21
+            message += ", and the bytes expected and copied differ by {}"
+            details.append(smaller(balance, 2**21 - balance))
+    require(is_complete, message, *details)

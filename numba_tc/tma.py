@@ -24,13 +24,15 @@ from numba_tc._isa.tensor_map import GRANULE_BYTES, BoxLayout
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.tensor_map import TensorMap
 from numba_tc._staging.backend import active
-from numba_tc._staging.barriers import barrier_address
-from numba_tc._staging.control import require
+from numba_tc._staging.barriers import COPIED, add_to_tally, barrier_address, tallies
+from numba_tc._staging.control import require, when
 from numba_tc._staging.instructions import execute
 from numba_tc._staging.operation import operation
 from numba_tc._staging.peers import in_peer
 from numba_tc._staging.tensor_map import StagedTensorMap
 from numba_tc._staging.values import Scalar, Value, constant, narrowed
+
+_MASK_BITS = 16
 
 
 def tensor_map(
@@ -98,6 +100,7 @@ def load(
         cache_policy=_policy(eviction),
         **box,
     )
+    _tally(barrier, tensor_map.layout.nbytes, multicast)
 
 
 @operation
@@ -193,11 +196,20 @@ def _block_mask(multicast: Scalar | None) -> Scalar | None:
     if multicast is None:
         return None
     mask = narrowed(multicast)
-    require((mask > 0) & (mask < 2**16), "needs a multicast mask from 1 to 65535, got {}", mask)
+    require((mask > 0) & (mask < 2**_MASK_BITS), "needs a multicast mask from 1 to 65535, got {}", mask)
     if active().checked:
         size = execute(cluster_isa.SIZE)
         require(mask >> size == 0, "got multicast mask {} in a cluster of {} blocks", mask, size)
     return mask
+
+
+def _tally(barrier: Any, nbytes: Scalar, multicast: Scalar | None) -> None:
+    if multicast is None:
+        add_to_tally(barrier, COPIED, nbytes)
+    elif tallies(barrier):
+        for rank in range(_MASK_BITS):
+            with when((narrowed(multicast) >> rank) % 2 == 1):
+                add_to_tally(barrier, COPIED, nbytes, rank)
 
 
 def _policy(eviction: str | None) -> Value | None:
@@ -242,6 +254,7 @@ def load_bytes(
         cache_policy=_policy(eviction),
         **_run(destination, "shared", source, "global", nbytes),
     )
+    _tally(barrier, nbytes, multicast)
 
 
 @operation
@@ -277,6 +290,7 @@ def send_bytes(destination: Any, source: Any, nbytes: Scalar, barrier: Any, rank
     run = _run(destination, "shared", source, "shared", nbytes)
     run["dstMem"] = in_peer(run["dstMem"], rank)
     execute(isa.SEND_BYTES, mbar=in_peer(barrier_address(barrier), rank), **run)
+    add_to_tally(barrier, COPIED, nbytes, rank)
 
 
 @operation

@@ -56,7 +56,12 @@ WAIT = _until_complete(_poll("try_wait.parity", _HOPPER_ON))
 WAIT_FOR_CLUSTER = _until_complete(_poll("try_wait.parity.acquire.cluster", _HOPPER_ON))
 
 NANOSECONDS = Instruction("mov.u64 $d, %globaltimer;", {"d": result(uint64)}, name="mov.u64 %globaltimer")
-"""The clock that limits a checked wait. It is no part of the family, so `records` leaves it out."""
+ADD_TO_TALLY = Instruction(
+    "red.relaxed.cluster.shared::cluster.add.u64 [$a], $b;",
+    {"a": address("shared", 8), "b": source(uint64)},
+    _HOPPER_ON,
+)
+"""These two serve the checked mode. They are no part of the family, so `records` leaves them out."""
 
 
 def records() -> Iterable[Instruction]:

@@ -7,11 +7,16 @@ from typing import Any
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
-from numba_tc._isa.mbarrier import NBYTES
+from numba_tc._isa.mbarrier import ADD_TO_TALLY, NBYTES
 from numba_tc._staging.control import require
+from numba_tc._staging.instructions import execute
 from numba_tc._staging.memory import Array, offset
+from numba_tc._staging.peers import in_peer
 from numba_tc._staging.structs import Struct
-from numba_tc._staging.values import Scalar, Value, narrowed
+from numba_tc._staging.values import Scalar, Value, cast, narrowed
+
+EXPECTED, COPIED = 0, 1
+"""The tallies of bytes that follow a barrier in the checked mode. Hardware keeps only their difference."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,6 +26,7 @@ class Barriers(Struct):
     address: Value
     """The shared address of the first, a uint32."""
     count: int
+    has_tallies: bool
 
     def __len__(self) -> int:
         return self.count
@@ -28,10 +34,14 @@ class Barriers(Struct):
     def __getitem__(self, index: Scalar) -> Barriers:
         index = narrowed(index)
         require((index >= 0) & (index < self.count), f"index {{}} is outside {self}", index)
-        return Barriers(offset(self.address, index * NBYTES), 1)
+        return self.replaced(address=offset(self.address, index * barrier_bytes(self.has_tallies)), count=1)
 
     def __repr__(self) -> str:
         return "one mbarrier" if self.count == 1 else f"{self.count} mbarriers"
+
+
+def barrier_bytes(has_tallies: bool) -> int:
+    return NBYTES * (3 if has_tallies else 1)
 
 
 def barrier_address(barrier: Any) -> Value:
@@ -46,3 +56,15 @@ def barrier_address(barrier: Any) -> Value:
         )
     array.require_inside(index)
     return array.address(index, "shared", NBYTES)
+
+
+def tallies(barrier: Any) -> list[Value]:
+    """The shared addresses of a barrier's tallies, which are uint64, if it has them."""
+    has_tallies = isinstance(barrier, Barriers) and barrier.has_tallies
+    return [offset(barrier.address, NBYTES * (1 + which)) for which in (EXPECTED, COPIED) if has_tallies]
+
+
+def add_to_tally(barrier: Any, which: int, nbytes: Scalar, rank: Scalar | None = None) -> None:
+    if addresses := tallies(barrier):
+        address = addresses[which] if rank is None else in_peer(addresses[which], rank)
+        execute(ADD_TO_TALLY, a=address, b=cast(nbytes, dtypes.uint64))

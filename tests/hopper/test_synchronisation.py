@@ -170,16 +170,53 @@ def expects_too_much(x):
     mbarrier.wait(full, 0)
 
 
+@cuda.jit(debug=True, opt=False)
+def expects_too_much_in_an_array(x):
+    shared, full = cuda.shared.array(64, np.int32), (cuda.shared.array(1, np.uint64), 0)
+    mbarrier.init(full, 1)
+    mbarrier.fence_init()
+    mbarrier.arrive_expect_tx(full, 1024)
+    tma.load_bytes(shared, x, 256, full)
+    mbarrier.wait(full, 0)
+
+
+@cuda.jit(debug=True, opt=False)
+def expects_too_much_of_peers(x):
+    cluster.dims(2)
+    shared, full = cuda.shared.array((3, 64), np.int32), mbarrier.shared(2)[1]
+    mbarrier.init(full, 1)
+    mbarrier.fence_init()
+    cluster.sync()
+    if cluster.rank() == 0:
+        mbarrier.arrive_expect_tx(full, 1024, 1)
+        tma.load_bytes((shared, 0), x, 256, full, 0b10)
+        tma.send_bytes((shared, 1), (shared, 2), 32, full, 1)
+    else:
+        mbarrier.expect_tx(full, 64)
+        mbarrier.wait(full, 0)
+
+
+SHORT_OF_BYTES = {
+    expects_too_much: "has expected 1024 bytes, and copies have brought 256; 0 of its 1 arrivals are missing",
+    expects_too_much_of_peers: "has expected 1088 bytes, and copies have brought 288",
+    expects_too_much_in_an_array: "arrivals are missing, and the bytes expected and copied differ by 768",
+}
+
+
 @pytest.mark.gpu
-def test_a_checked_wait_reports_missing_bytes(capfd):
+@pytest.mark.parametrize("kernel", SHORT_OF_BYTES, ids=lambda kernel: kernel.__name__)
+def test_a_checked_wait_reports_missing_bytes(kernel, capfd):
     with pytest.raises(RuntimeError, match=r"parity .* of the mbarrier"):
-        expects_too_much[1, 1](cuda.to_device(np.zeros(64, np.int32)))
+        kernel[2, 1](cuda.to_device(np.zeros(64, np.int32)))
     cuda.synchronize()
     ctypes.CDLL(None).fflush(None)
-    assert (
-        "0 of its 1 arrivals are missing, and the bytes expected and copied differ by 768"
-        in capfd.readouterr().out
-    )
+    assert SHORT_OF_BYTES[kernel] in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_a_checked_barrier_tallies_what_is_expected_and_what_is_copied(target):
+    ptx = tc.compile(expects_too_much, np.zeros(64, np.int32), target=target).ptx
+    assert ptx.count("red.relaxed.cluster.shared::cluster.add.u64") == 2
 
 
 def test_the_simulator_reports_missing_bytes():
