@@ -29,8 +29,8 @@ from numba_tc._runtime.launcher import Binary, Function
 from numba_tc._simulate import simulate
 
 _OPTIONS = frozenset(
-    "cache debug extensions fastmath forceinline inline launch_bounds lineinfo link lto max_registers "  # noqa: SIM905
-    "opt shared_memory_carveout".split()
+    "avoid_spills cache debug extensions fastmath forceinline inline launch_bounds lineinfo link lto "  # noqa: SIM905
+    "max_registers opt shared_memory_carveout".split()
 )
 _CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
 _LARGEST_CLUSTER = 16
@@ -51,7 +51,9 @@ def jit(function: Any = None, /, *, device: bool = False, cluster: Any = None, *
         device: Make a device function instead, exactly as `cuda.jit` would.
         cluster: The blocks in a cluster, as one to three sizes. Needs sm_90 or later.
         **options: Those of `cuda.jit`. With `cache=True`, code is kept on disk, keyed by the function and
-            by the values of the globals and closure cells that it reads.
+            by the values of the globals and closure cells that it reads. `avoid_spills=True` goes with
+            `launch_bounds=threads`: if ptxas spills registers to fit more blocks on a multiprocessor, the
+            kernel is built again for as few as one.
     """
     if device:
         if cluster is not None:
@@ -82,6 +84,8 @@ class Kernel:
         self.cluster = None if cluster is None else dimensions(cluster, "cluster", (_LARGEST_CLUSTER,) * 3)
         if self.cluster and math.prod(self.cluster) > _LARGEST_CLUSTER:
             raise ValueError(f"needs a cluster of at most {_LARGEST_CLUSTER} blocks, got {cluster}")
+        if options.get("avoid_spills") and not isinstance(options.get("launch_bounds"), int):
+            raise TypeError("avoid_spills=True needs launch_bounds= the most threads in a block")
         self._carveout = _carveout(options.get("shared_memory_carveout"))
         self._lock = threading.Lock()
         self._functions: dict[tuple[Any, ...], Function] = {}

@@ -21,6 +21,8 @@ class Compiled:
     """How much of that `tc.jit` has put in dynamic shared memory, because it could not be static."""
     local_bytes: int
     """Spills and arrays that did not fit in registers. A fast kernel has none."""
+    spilled_bytes: int = field(repr=False)
+    """What its stores of spilled registers add up to."""
     warnings: tuple[str, ...]
     """What ptxas had to say. C75xx means that it serialised wgmma or dropped setmaxnreg."""
     threads: int | None = field(repr=False)

@@ -25,6 +25,8 @@ from numba_tc._numba.shared_memory import (
     may_use_dynamic_memory,
 )
 
+_MOST_REGISTERS = 255
+
 
 def _link(library: Any, capability: tuple[Any, ...], options: LinkerOptions) -> tuple[bytes, str]:
     """The cubin, and the linker's log."""
@@ -60,6 +62,20 @@ def _link_moving_shared(
 
 
 def compile_kernel(
+    function: Any, argument_types: Sequence[Any], target: Target, avoid_spills: bool = False, **options: Any
+) -> Compiled:
+    """Build a cubin as `cuda.jit` would with the same options.
+
+    `fresh` compiles device functions anew. `moves_shared` is for a launcher that adds `moved_bytes`.
+    """
+    compiled = _build(function, argument_types, target, **options)
+    if avoid_spills and compiled.spilled_bytes and compiled.registers < _MOST_REGISTERS:
+        options["launch_bounds"] = options["launch_bounds"], 1
+        return _build(function, argument_types, target, **options)
+    return compiled
+
+
+def _build(
     function: Any,
     argument_types: Sequence[Any],
     target: Target,
@@ -77,10 +93,6 @@ def compile_kernel(
     moves_shared: bool = False,
     **launch_options: Any,
 ) -> Compiled:
-    """Build a cubin as `cuda.jit` would with the same options.
-
-    `fresh` compiles device functions anew. `moves_shared` is for a launcher that adds `moved_bytes`.
-    """
     # Without LTO the linker takes PTX as relocatable code, and ptxas then drops setmaxnreg.
     lto = not debug if lto is None else lto
     optimise = not debug if opt is None else opt
@@ -135,6 +147,7 @@ def compile_kernel(
         shared_bytes=reported(r"(\d+) bytes smem") + moved_bytes,
         moved_bytes=moved_bytes,
         local_bytes=max(reported(r"(\d+) bytes stack frame"), reported(r"(\d+) stack,")),
+        spilled_bytes=reported(r"(\d+) bytes spill stores"),
         warnings=tuple(
             line.strip()
             for line in log.replace(name, function.__name__).splitlines()

@@ -91,7 +91,8 @@ class Output(Static):
     @property
     def operand_registers(self) -> int:
         """What a thread needs to hold the operands that `Writer.prepare` loads."""
-        counts = {Kind.BATCH: 1, Kind.ROW: 2 * len(self.tops), Kind.COLUMN: self.warp_shape[1] // 4}
+        columns = 2 * staged.ceil_div(self.warp_shape[1], 32) if self.is_crowded else self.warp_shape[1] // 4
+        counts = {Kind.BATCH: 1, Kind.ROW: 2 * len(self.tops), Kind.COLUMN: columns}
         return sum(_registers(counts.get(each.kind, 0), each.dtype) for each in self.epilogue.operands)
 
     @cached_property

@@ -11,6 +11,7 @@ from numba import cuda
 
 import numba_tc as tc
 from numba_tc._isa import targets
+from numba_tc._numba import compiler
 
 SLOPE = np.sqrt(2 / np.pi)
 
@@ -125,9 +126,58 @@ CALLS = {
 )
 def test_kernels_compile_with_no_local_memory(name, target):
     gpu = dataclasses.replace(H100, target=targets.of(target))
-    allowed = 64 if (name, target) == ("mma", "sm_100a") else 0  # CUDA 13.0 spills that much, and 13.5 none
-    for compiled in tc.linalg.plan(*CALLS[name](), config=name.split()[0], gpu=gpu).program.compile():
-        assert compiled.local_bytes <= allowed and not compiled.warnings
+    assert_no_local_memory(tc.linalg.plan(*CALLS[name](), config=name.split()[0], gpu=gpu))
+
+
+def assert_no_local_memory(plan):
+    for compiled in plan.program.compile():
+        assert (compiled.local_bytes, compiled.warnings) == (0, ())
+
+
+SEVERAL = ("sum", "argmax", "logsumexp")
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "m", "op", "c_shape"),
+    [
+        ("sm_80", np.float16, 4096, "logsumexp", None),
+        ("sm_80", np.float64, 4096, SEVERAL, None),
+        ("sm_80", np.complex128, 16, None, None),
+        ("sm_86", bfloat16, 4096, SEVERAL, (4096,)),
+        ("sm_90a", bfloat16, 4096, SEVERAL, None),
+        ("sm_90a", np.float64, 4096, SEVERAL, None),
+        ("sm_90a", np.float64, 4096, "logsumexp", (4096, 4096)),
+        ("sm_90a", np.complex128, 4096, None, (4096,)),
+        ("sm_90a", np.complex128, 4096, "sum", (4096, 4096)),
+        ("sm_100a", np.float16, 4096, "argmin", (4096,)),
+        ("sm_100a", np.int8, 4096, None, (4096,)),
+        ("sm_100a", e4m3, 4096, None, None),
+        ("sm_120a", e4m3, 4096, None, None),
+    ],
+    ids=str,
+)
+def test_the_default_plan_leaves_registers_for_the_rest_of_the_call(target, dtype, m, op, c_shape):
+    a, b = empty(m, 4096, dtype=dtype), empty(4096, 4096, dtype=dtype).T
+    c = c_shape and empty(*c_shape, dtype=np.result_type(dtype, np.float32))
+    gpu = dataclasses.replace(H100, target=targets.of(target))
+    assert_no_local_memory(tc.linalg.plan(a, b, op, c=c, gpu=gpu))
+
+
+def test_a_kernel_is_built_again_if_it_spilled_only_to_fit_more_blocks(monkeypatch):
+    asked, build = [], compiler._build
+
+    def spilling_once(*args, **options):
+        asked.append(options["launch_bounds"])
+        return dataclasses.replace(build(*args, **options), spilled_bytes=8 * (len(asked) == 1))
+
+    @tc.jit(launch_bounds=64, avoid_spills=True)
+    def kernel(x):
+        x[0] = 1
+
+    monkeypatch.setattr(compiler, "_build", spilling_once)
+    assert ".minnctapersm 1" in tc.compile(kernel, empty(1)).ptx and asked == [64, (64, 1)]
+    with pytest.raises(TypeError, match="needs launch_bounds"):
+        tc.jit(kernel, avoid_spills=True)
 
 
 @pytest.mark.parametrize(

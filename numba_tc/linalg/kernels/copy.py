@@ -17,7 +17,7 @@ def move(destination: Array, source: Array, position: Position) -> None:
 
 @functools.cache
 def build() -> Any:
-    @tc.jit(launch_bounds=THREADS, cache=True)
+    @tc.jit(launch_bounds=THREADS, avoid_spills=True, cache=True)
     def copy(destination, source):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()

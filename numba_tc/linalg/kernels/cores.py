@@ -180,7 +180,7 @@ def build(a_side: Side, b_side: Side, epilogue: Epilogue, reduction: Reduction |
                 outputs, (part, batch, row), whole, (row < m) & (thread_index() % tiling.side == 0)
             )
 
-    @tc.jit(launch_bounds=tiling.threads, cache=True)
+    @tc.jit(launch_bounds=tiling.threads, avoid_spills=True, cache=True)
     def cores(a, b, a_operands, b_operands, operands, outputs, share, tasks, gate):  # type: ignore[no-untyped-def]
         a_shared = cuda.shared.array(shared_shape, accumulator, alignment=16)
         b_shared = cuda.shared.array(shared_shape, accumulator, alignment=16)

@@ -54,7 +54,7 @@ def write(epilogue: Epilogue, results: Any, totals: Any, operands: Any, position
 def build(epilogue: Epilogue, run: int, lanes: int, loads: int) -> Any:
     """Each `lanes` threads finish `run` neighbouring elements of a row."""
 
-    @tc.jit(launch_bounds=THREADS, cache=True)
+    @tc.jit(launch_bounds=THREADS, avoid_spills=True, cache=True)
     def finish(partials, operands, results, gate):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()

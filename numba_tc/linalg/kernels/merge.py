@@ -41,7 +41,7 @@ def write(reduction: Reduction, results: tuple[Array, ...], position: Position, 
 def build(reduction: Reduction, lanes: int, are_values: bool) -> Any:
     """`partials` has one (parts, batch, length) array for each member of the state, or else one of values."""
 
-    @tc.jit(launch_bounds=THREADS, cache=True)
+    @tc.jit(launch_bounds=THREADS, avoid_spills=True, cache=True)
     def merge(partials, results, gate):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()

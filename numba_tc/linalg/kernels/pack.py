@@ -154,7 +154,7 @@ def move_elements(patch: Patch, destination: Array, source: Array, operands: Any
 def build(patch: Patch) -> Any:
     """The destination has longer lines than the source, up to a multiple of 16 bytes at least."""
 
-    @tc.jit(launch_bounds=THREADS, cache=True)
+    @tc.jit(launch_bounds=THREADS, avoid_spills=True, cache=True)
     def pack(destination, source, operands):  # type: ignore[no-untyped-def]
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()

@@ -174,7 +174,7 @@ def cut_evenly(
 
 @functools.lru_cache(maxsize=256)
 def build_fast(a: Cut, b: Cut) -> Any:
-    @tc.jit(launch_bounds=sweep.THREADS, cache=True)
+    @tc.jit(launch_bounds=sweep.THREADS, avoid_spills=True, cache=True)
     def split_fast(sources: Any, arrays: Any, findings: Any, limits: Any) -> None:
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
@@ -200,7 +200,7 @@ def build_fast(a: Cut, b: Cut) -> Any:
 def build_wide(a: Cut, b: Cut) -> Any:
     """It seldom has work, so its grid is small and each warp takes many tasks."""
 
-    @tc.jit(launch_bounds=sweep.THREADS, cache=True)
+    @tc.jit(launch_bounds=sweep.THREADS, avoid_spills=True, cache=True)
     def split_wide(sources: Any, arrays: Any, findings: Any, limits: Any) -> None:
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()
@@ -216,7 +216,7 @@ def build_wide(a: Cut, b: Cut) -> Any:
 def build_plain(a: Cut, b: Cut) -> Any:
     """For complex numbers whose parts the tensor cores take whole."""
 
-    @tc.jit(launch_bounds=sweep.THREADS, cache=True)
+    @tc.jit(launch_bounds=sweep.THREADS, avoid_spills=True, cache=True)
     def split_parts(sources: Any, arrays: Any) -> None:
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()

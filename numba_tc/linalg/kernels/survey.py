@@ -131,7 +131,7 @@ def measure(a: Reader, b: Reader, sources: tuple[Source, Source], number: Scalar
 def build(a: Reader, b: Reader) -> Any:
     """Only integers meet in atomics, so their order does not show in the findings."""
 
-    @tc.jit(launch_bounds=sweep.THREADS, cache=True)
+    @tc.jit(launch_bounds=sweep.THREADS, avoid_spills=True, cache=True)
     def survey(sources: Any, findings: Any) -> None:
         warp.wait_for_previous_kernel()
         warp.release_next_kernel()

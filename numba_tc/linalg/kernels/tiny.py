@@ -129,7 +129,7 @@ def build(product: Any, a_stream: Stream, b_stream: Stream, c_stream: Stream) ->
     a_bytes, b_bytes, c_bytes = product.a.nbytes, product.b.nbytes, product.c.nbytes
     group, a_varies, b_varies = product.c.count, product.a.count > 1, product.b.count > 1
 
-    @tc.jit(launch_bounds=THREADS, cache=True)
+    @tc.jit(launch_bounds=THREADS, avoid_spills=True, cache=True)
     def tiny(a, b, a_operands, b_operands, operands, results, count):  # type: ignore[no-untyped-def]
         a_shared = cuda.shared.array(a_bytes, np.uint8, alignment=16)
         b_shared = cuda.shared.array(b_bytes, np.uint8, alignment=16)

@@ -156,7 +156,7 @@ def build(sweep: Sweep, epilogue: Epilogue) -> Any:
     outputs = sweep.rows * columns
     shared_shape = (sweep.team // sweep.team_in_warp, outputs)
 
-    @tc.jit(launch_bounds=THREADS, cache=True)
+    @tc.jit(launch_bounds=THREADS, avoid_spills=True, cache=True)
     def vector(a, b, prologue_operands, operands, results, share):  # type: ignore[no-untyped-def]
         shared = cuda.shared.array(shared_shape, accumulator, alignment=16)
         warp.wait_for_previous_kernel()

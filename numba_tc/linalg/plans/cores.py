@@ -62,6 +62,7 @@ class Cores:
 
     def _launch(self, program: Program, problem: Problem, outputs: tuple[object, ...]) -> None:
         square, depth, resident, _ = _TILES[self.tile]
+        depth //= 4 if problem.accumulator.nbytes == 16 else 1  # or what a thread fetches would spill
         tiling = cores.Tiling(self.tile, square, depth, problem.accumulator)
         a, b = (
             _after_a_pass(program, factor) if self._packs(factor, other) and not problem.gate else factor

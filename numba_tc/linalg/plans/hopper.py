@@ -29,6 +29,8 @@ _LARGEST_STEP = 2**31 - 1
 _BARRIER_BYTES = 1024
 _MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (80, 128)}
 """By the number of consumers: beside any epilogue, and beside a plain one."""
+_FUNCTION_REGISTERS = 8
+"""Kept free for an epilogue's own values."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,16 @@ class Hopper:
 
     def _output(self, product: Product, part: Problem) -> Output:
         simplest = product.output(part, 4 * self.consumers, 4, (self._rows // 4, self.tile[1]))
+        spare = _MOST_ACCUMULATOR_REGISTERS[self.consumers][True] - self._accumulator_registers(product)
+        if simplest.operand_registers > max(spare, 64) - (32 if product.is_in_float64 else 0):
+            simplest = replace(simplest, is_crowded=True)
         order = "col" if self.swapped and self.parts == 1 else "row"
         output = hopper_outputs.fitted(simplest, part, order, functools.partial(self._stages, product))
         if self.roles != "share" or product.promotes or product.is_in_float64:
             return output  # Turns hide the stores anyway, and the others have no registers to spare.
-        most = _MOST_ACCUMULATOR_REGISTERS[self.consumers][True]
-        return hopper_outputs.deferring(output, most - self._accumulator_registers(product))
+        return hopper_outputs.deferring(
+            output, spare - (_FUNCTION_REGISTERS if part.epilogue.function else 0)
+        )
 
     def _design(self, product: Product, part: Problem) -> hopper.Design:
         schedule, output = self._schedule(product), self._output(product, part)
@@ -129,11 +135,18 @@ class Hopper:
         return self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
 
     def _fits_in_registers(self, product: Product) -> bool:
-        registers, problem = self._accumulator_registers(product), product.problem
+        """Beyond these limits ptxas spills."""
+        registers, problem, arrays = self._accumulator_registers(product), product.problem, product.arrays
+        is_plain = not (arrays or problem.epilogue.function or problem.reduction)
+        operations = problem.reduction.operations if problem.reduction else ()
+        if operations and (len(operations) > 2 or arrays > 4 or product.is_paired):
+            return registers <= (32 if product.is_in_float64 or self.consumers == 3 else 64)
         if product.promotes:  # a partial sum takes as many again, or half if that is whole panels wide
             return registers <= (64 if self.consumers == 3 else 128) and self.tile[1] not in (208, 224)
-        has_arrays = any(operand.kind.is_array for operand in problem.epilogue.operands)
-        is_plain = not (has_arrays or problem.epilogue.function or problem.reduction or product.is_in_float64)
+        if product.is_in_float64:  # fragments of the factors take registers too, and more for more rows
+            has_room = self._rows == 64 or (is_plain and not product.is_paired)
+            most = 64 if "logsumexp" in operations else _MOST_ACCUMULATOR_REGISTERS[self.consumers][False]
+            return has_room and registers <= most
         return registers <= _MOST_ACCUMULATOR_REGISTERS[self.consumers][is_plain]
 
     def _suits(self, product: Product) -> bool:

@@ -79,9 +79,10 @@ class Mma:
     def _suits(self, product: Product) -> bool:
         return (
             self._design(product, product.problem).shared_bytes <= product.gpu.target.shared_bytes
-            and self._accumulator_registers(product) <= _ACCUMULATOR_REGISTERS
+            and self._accumulator_registers(product) <= _most_accumulator_registers(product)
             and self._fragment_registers(product) <= _FRAGMENT_REGISTERS
             and self.depth < self.tile[2]  # a step loads the next fragments while it multiplies the first
+            and self.tile[2] <= (4 * self.depth if product.problem.reduction else 128)  # or ptxas spills
         )
 
     def cost(self, problem: Problem, gpu: Gpu) -> float:
@@ -118,11 +119,19 @@ class Mma:
             )
 
 
+def _most_accumulator_registers(product: Product) -> int:
+    """Half as many beside a reduction or a heavy epilogue, and where ptxas needs more for Blackwell."""
+    problem, number = product.problem, product.gpu.target.number
+    is_heavy = problem.reduction or len(problem.results) > 1 or product.arrays > 2
+    is_halved = is_heavy or number == 100 or (number == 120 and product.promotes)
+    return _ACCUMULATOR_REGISTERS // (2 if is_halved else 1)
+
+
 def _multiply_adds_per_cycle(product: Product, gpu: Gpu) -> float:
     """Of mma.sync on one multiprocessor."""
     number, dtype = gpu.target.number, product.dtypes[0]
     if dtype is dtypes.float64:
-        return {80: 64, 90: 128, 100: 64}.get(number, 2)
+        return (128 if number == 90 else 64) if gpu.has_fast_float64 else 2
     return {80: 1024, 90: 1400, 100: 1024}.get(number, 512) * 2 / dtype.nbytes
 
 
@@ -132,7 +141,8 @@ def _product(problem: Problem, gpu: Gpu) -> Product | None:
     if product is None or (problem.splitting and problem.splitting.pieces > 1):
         return None
     is_fp8 = product.dtypes[0].bits == 8 and product.dtypes[2] is dtypes.float32
-    if is_fp8 and not instruction_shapes(*product.dtypes, gpu.target):  # float16 holds every fp8 number
+    # float16 holds every fp8 number. On sm_100a, mma.sync itself would convert each one at every use.
+    if is_fp8 and (gpu.target.number == 100 or not instruction_shapes(*product.dtypes, gpu.target)):
         return replace(product, dtypes=(dtypes.float16, dtypes.float16, dtypes.float32))
     return product if instruction_shapes(*product.dtypes, gpu.target) else None
 
@@ -141,7 +151,7 @@ _TILES = {
     (128, 256): [(2, 4)],
     (256, 128): [(4, 2)],
     (128, 128): [(2, 2), (2, 4)],
-    (128, 64): [(2, 2)],
+    (128, 64): [(2, 2), (4, 2)],
     (64, 64): [(2, 2)],
     (32, 64): [(2, 2)],
 }

@@ -79,6 +79,11 @@ class Product:
             self.dtypes[0].bits == 8 and self.dtypes[2] is dtypes.float32 and self.problem.precision != "fast"
         )
 
+    @cached_property
+    def arrays(self) -> int:
+        """How many the epilogue reads."""
+        return sum(operand.kind.is_array for operand in self.problem.epilogue.operands)
+
     def _factors(self) -> Iterator[tuple[Tensor, DType, Order, Any]]:
         problem = self.problem
         return zip((problem.a, problem.b), self.dtypes, self.orders, (problem.prologue_a, problem.prologue_b))
