@@ -90,6 +90,7 @@ class Kernel:
         self._lock = threading.Lock()
         self._functions: dict[tuple[Any, ...], Function] = {}
         self._bindings: Bounded[tuple[Any, ...], Binding] = Bounded(_MOST_REMEMBERED)
+        self._last: Binding | None = None
         self._launchers: Bounded[Any, Callable[..., None]] = Bounded(_MOST_REMEMBERED)
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
@@ -128,6 +129,9 @@ class Kernel:
                 kernel = simulate(self, target=gpu.target)
                 kernel[geometry.grid, geometry.block, 0, geometry.shared_bytes](*args)
                 return
+            binding = self._last
+            if binding and binding.recognise and not retyped and (values := binding.recognise(args)):
+                return binding.launch(geometry, chosen, args, values)
             values, signatures = [], [retyped]
             for arg in args:
                 value, signature = readers[type(arg)](arg)
@@ -138,6 +142,7 @@ class Kernel:
                 binding = Binding(args, self._declared, functools.partial(self.load, retyped=retyped))
                 if binding.is_reusable:
                     bindings.put(key, binding)
+            self._last = binding
             binding.launch(geometry, chosen, args, values)
 
         def launch_extended(*args: Any) -> None:

@@ -156,6 +156,9 @@ class Binding:
             first, self._library, direct = leading(arrays, list(views.values()))
             self._first = list(views)[first] if direct else None
         self._first_is_map = self._first is not None and isinstance(leaves[self._first], TensorMap)
+        are_all_arrays = self._first is not None and all(map(_is_array, args))
+        self.recognise = self._library.recogniser(args) if are_all_arrays else None
+        """If there is one, it gives the `values` of other arguments that suit, and None for the rest."""
         self._idle = [self._new_launch()]
 
     def _new_launch(self) -> tuple[Launch, Callable[..., None], ContextProbe]:

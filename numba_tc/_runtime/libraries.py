@@ -23,6 +23,7 @@ Identity = tuple[int, Hashable]
 """An array's pointer, and a signature of everything else that a plan may depend on."""
 Identities = tuple[tuple[int, int, int], Hashable]
 Guard = Callable[..., bool]
+Recogniser = Callable[[tuple[Any, ...]], list[int] | None]
 
 _MOST_SEEN = 4096
 
@@ -48,6 +49,10 @@ class Library:
         """The pointers of the arrays of a product, and one signature. The first two may be of any library."""
         (x, of_x), (y, of_y), (z, of_z) = identifiers[type(a)](a), identifiers[type(b)](b), self.identify(own)
         return (x, y, z), (of_x, of_y, of_z)
+
+    def recogniser(self, arrays: Sequence[Any]) -> Recogniser | None:
+        """If the library has a quicker way than `identify`: it gives the pointers of arrays like these."""
+        return None
 
     def stream(self, array: Any, device: int) -> int:
         """The stream that the library would work on now. Only direct libraries are asked."""
@@ -256,11 +261,19 @@ class PyTorch(Library):
             return self._remember(pointers, signature, a, b, own)
         return pointers, signature
 
+    def recogniser(self, arrays: Sequence[Any]) -> Recogniser | None:
+        if any(array.requires_grad for array in arrays):
+            return None
+        count, are_alike, pointer = len(arrays), self._guard(arrays), self._torch.Tensor.data_ptr
+        return lambda items: [*map(pointer, items)] if len(items) == count and are_alike(*items) else None
+
+    def _guard(self, arrays: Sequence[Any]) -> Guard:
+        guards = self._torch._C._dynamo.guards.TensorGuards
+        return guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
     def _remember(self, pointers: Any, signature: Hashable, *arrays: Any) -> tuple[Any, object]:
         if (guard := self._guards.get(signature)) is None:
-            guards = self._torch._C._dynamo.guards.TensorGuards
-            check = guards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-            guard = self._guards.put(signature, (check, token(signature)))
+            guard = self._guards.put(signature, (self._guard(arrays), token(signature)))
         return self._seen.put(pointers, (guard[0], (pointers, guard[1])))[1]
 
     def pointer(self, array: Any) -> int:

@@ -74,6 +74,23 @@ def test_torch_rules(torch):
         accumulate[1, 1](out.to_sparse(), out)
 
 
+def test_a_launch_notices_each_change_in_its_tensors(torch):
+    @tc.jit
+    def corner(x, out):
+        out[0] = x[x.shape[0] - 1, 0]
+
+    x, out = torch.arange(12.0, device="cuda").reshape(3, 4), torch.zeros(1, device="cuda")
+    for other in (x + 1, x[:2], x.T, x[:, 1:], x.double(), x.cpu(), torch.complex(x, x).conj().imag):
+        for tensor in (x, x, other):
+            corner[1, 1](tensor, out)
+            assert out.item() == tensor[-1, 0].item()
+    corner[1, 1](x, out)
+    with pytest.raises(TypeError, match="takes 2 arguments"):
+        corner[1, 1](x)
+    with pytest.raises(RuntimeError, match="requires grad"):
+        corner[1, 1](x.requires_grad_(), out)
+
+
 def test_torch_lazy_views(torch):
     z, out = (
         torch.full((2, 3), 1 + 2j, device="cuda"),
