@@ -21,9 +21,10 @@ _FAR_BEYOND_L2 = 5.5
 
 @dataclass(frozen=True)
 class Constants:
-    """`python -m benchmarks.calibration` fits them. These are from 1,100 timings of an H100.
+    """`python -m benchmarks.calibration` fits them. These are from timings of 290 cases on an H100.
 
     The median error is 3%, and the choice takes 1% longer than the best that was timed, on average.
+    Few cases show the losses to loads from memory, rereading and split lines, so those alone set them.
     """
 
     start: float = 1730
@@ -78,6 +79,8 @@ class Constants:
     of_traffic_lost_to_operands: float = 0.0888
     of_traffic_lost_to_few_stages: float = 0.494
     of_traffic_lost_to_idle_multiprocessors: float = 0.229
+    of_rereading_that_misses_l2: float = 0.07
+    of_traffic_lost_to_split_lines: float = 0.15
 
 
 FITTED = Constants()
@@ -183,6 +186,22 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     return steps * step + 2 * fitted.padding_line * rows_past_k
 
 
+def _traffic(design: Design, product: Product, parts: int, busy: float, fitted: Constants) -> float:
+    """The seconds that memory needs."""
+    schedule, output, m, n = design.schedule, design.output, product.problem.m, product.problem.n
+    (rows, columns, _), steps = schedule.counts(product.problem), schedule.division(product.problem, parts)[2]
+    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
+    if any(operand.kind is Kind.MATRIX for operand in output.epilogue.operands):
+        is_starved = design.stages < steps or not output.prefetched
+        excess += fitted.of_traffic_lost_to_operands + fitted.of_traffic_lost_to_few_stages * is_starved
+    if parts > 1 and not schedule.reduces:  # clusters that load the same lines drift apart along a long K
+        excess += fitted.of_rereading_that_misses_l2 * (m * (columns - 1) + n * (rows - 1)) / (m + n)
+    width = schedule.tile[1] * schedule.cluster[1] * product.dtypes[1].nbytes
+    if not product.have_k_contiguous[1] and width % _LINE_BYTES and columns > 1:  # two clusters share a line
+        excess += fitted.of_traffic_lost_to_split_lines * _LINE_BYTES / width * n / (m + n)
+    return (1 + excess) * product.traffic_seconds
+
+
 def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> float:
     gpu, schedule = product.gpu, design.schedule
     (jobs, tiles, steps), blocks = schedule.division(product.problem, parts), math.prod(schedule.cluster)
@@ -202,11 +221,7 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
         hidden = elements * storing * hidden_share
         cycles = waves * tiles * _overlapped(loop + ending - hidden, ending) + hidden
     working = (cycles + 2 * _loading(product, design, fitted)) / costs.CYCLES_PER_SECOND
-    excess = fitted.of_traffic_beyond_the_least + fitted.of_traffic_lost_to_idle_multiprocessors * (1 - busy)
-    if any(operand.kind is Kind.MATRIX for operand in design.output.epilogue.operands):
-        is_starved = design.stages < steps or not design.output.prefetched
-        excess += fitted.of_traffic_lost_to_operands + fitted.of_traffic_lost_to_few_stages * is_starved
     start = fitted.start + fitted.start_of_a_cluster * (blocks > 1)
     passes = product.packing_seconds + fitted.completion * product.completion_cost(parts)
-    traffic = (1 + excess) * product.traffic_seconds
+    traffic = _traffic(design, product, parts, busy, fitted)
     return passes + start / costs.CYCLES_PER_SECOND + _overlapped(working, traffic)

@@ -42,7 +42,8 @@ class Vector:
         piece_bytes = adjacent * sweep.a.run * problem.a.dtype.nbytes
         scatter = 1.0 if piece_bytes >= min(128, line_bytes) else max(1.2, 32 / piece_bytes)
         traffic = scatter * (0.95 + 0.05 * problem.n) * costs.traffic_seconds(problem, gpu)
-        seconds = costs.LAUNCH_SECONDS + max(waiting, arithmetic, traffic)
+        last_blocks = 0.8 * steps * costs.LATENCY_SECONDS  # which are too few to keep memory busy
+        seconds = costs.LAUNCH_SECONDS / 2 + max(waiting, arithmetic, traffic) + last_blocks
         return seconds + (partials.finish_cost(problem, self.parts, gpu) if self.parts > 1 else 0)
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
