@@ -160,24 +160,24 @@ def test_the_wait_of_older_targets(machine):
     assert machine.numpy(out)[0] == 7
 
 
-@cuda.jit(debug=True, opt=False)
-def expects_too_much(x):
-    shared, full = cuda.shared.array(64, np.int32), mbarrier.shared(1)
+@cuda.jit(device=True, debug=True, opt=False)
+def wait_for_more_than_comes(x, full):
+    shared = cuda.shared.array(64, np.int32)
     mbarrier.init(full, 1)
     mbarrier.fence_init()
     mbarrier.arrive_expect_tx(full, 1024)
     tma.load_bytes(shared, x, 256, full)
     mbarrier.wait(full, 0)
+
+
+@cuda.jit(debug=True, opt=False)
+def expects_too_much(x):
+    wait_for_more_than_comes(x, mbarrier.shared(1))
 
 
 @cuda.jit(debug=True, opt=False)
 def expects_too_much_in_an_array(x):
-    shared, full = cuda.shared.array(64, np.int32), (cuda.shared.array(1, np.uint64), 0)
-    mbarrier.init(full, 1)
-    mbarrier.fence_init()
-    mbarrier.arrive_expect_tx(full, 1024)
-    tma.load_bytes(shared, x, 256, full)
-    mbarrier.wait(full, 0)
+    wait_for_more_than_comes(x, (cuda.shared.array(1, np.uint64), 0))
 
 
 @cuda.jit(debug=True, opt=False)
@@ -216,7 +216,7 @@ def test_a_checked_wait_reports_missing_bytes(kernel, capfd):
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_a_checked_barrier_tallies_what_is_expected_and_what_is_copied(target):
     ptx = tc.compile(expects_too_much, np.zeros(64, np.int32), target=target).ptx
-    assert ptx.count("red.relaxed.cluster.shared::cluster.add.u64") == 2
+    assert ptx.count("red.relaxed.cluster.shared::cluster.add.u64") == 2 and "%globaltimer" in ptx
 
 
 def test_the_simulator_reports_missing_bytes():
