@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
+import re
+import zlib
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
 from numba.cuda import cgutils, nvvmutils
+from numba.cuda.core.callconv import _MinimalCallHelper
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _ACTIVE_LANES_BELOW = (
     "{ .reg .b32 below; mov.u32 below, %lanemask_lt; activemask.b32 $0; and.b32 $0, $0, below; }"
 )
 _INDICES = [f"{register}.{axis}" for register in ("ctaid", "tid") for axis in "xyz"]
+
+# Numba numbers each function's exceptions from 1, and a kernel knows only its own, so it would misreport a
+# device function's. A rule's code comes from its text instead, and lies above all of Numba's.
+_FIRST_CODE = 2**30
+_failures: dict[int, Any] = {}
+_numbas_exception = _MinimalCallHelper.get_exception
+_MinimalCallHelper.get_exception = lambda self, code: _failures.get(code) or _numbas_exception(self, code)
+
+
+def failures_in(library: Any) -> dict[int, Any]:
+    """By error code, the exception for each rule that a kernel or its device functions enforce."""
+    codes = map(int, re.findall(r"ret i32 (\d+)", "".join(library.llvm_strs)))
+    return {code: _failures[code] for code in codes if code in _failures}
 
 
 def require(
@@ -31,7 +48,12 @@ def require(
             _print(context, builder, message, details)
         if not can_raise:
             builder.asm(ir.FunctionType(ir.VoidType(), ()), "trap;", "", (), side_effect=True)
-        context.fndesc.call_conv.return_user_exc(builder, RuntimeError, (message.replace("{}", "…"),))
+        code = _FIRST_CODE + zlib.crc32(message.encode()) % _FIRST_CODE
+        _failures[code] = RuntimeError, (message.replace("{}", "…"),), None
+        convention = context.fndesc.call_conv
+        if helper := convention._get_call_helper(builder):  # Numba's own cache keeps only these
+            helper.exceptions[code] = _failures[code]
+        convention.return_status_propagate(builder, SimpleNamespace(code=_INT32(code)))
 
 
 def _print(context: Any, builder: Any, message: str, details: Sequence[Any]) -> None:

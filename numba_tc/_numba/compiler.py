@@ -16,7 +16,7 @@ from numba.cuda.cudadrv import driver, nvvm
 
 from numba_tc._isa.compiled import Compiled
 from numba_tc._isa.targets import Target
-from numba_tc._numba import declarations
+from numba_tc._numba import checks, declarations
 from numba_tc._numba.retargeting import compiling_for
 from numba_tc._numba.shared_memory import (
     DynamicLayout,
@@ -156,6 +156,6 @@ def _build(
         threads=threads[0] if threads else None,
         cluster=declarations.declared(library, "cluster"),
         cooperative=bool(library.use_cooperative),
-        exceptions=dict(result.call_helper.exceptions),
+        exceptions=result.call_helper.exceptions | (checks.failures_in(library) if debug else {}),
         make_ptx=lambda: library.get_asm_str(cc=capability),
     )

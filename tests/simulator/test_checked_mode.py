@@ -22,16 +22,31 @@ X = np.arange(132, dtype=np.float32)
 def test_checks_are_compiled_only_on_request(target):
     checked = tc.compile(cuda.jit(copy, debug=True, opt=False), X, X, 0, target=target)
     assert "vprintf" in checked.ptx
-    assert any(f"copy, line {LINE}: " in str(failure) for failure in dict(checked.exceptions).values())
-    assert sum("aligned to 16 bytes" in str(failure) for failure in dict(checked.exceptions).values()) == 2
+    bounds, alignment = sorted(args[0] for _, args, _ in checked.exceptions.values())
+    assert f"copy, line {LINE}: 4 element(s)" in bounds and "aligned to 16 bytes" in alignment
     plain = tc.compile(cuda.jit(copy), X, X, 0, target=target).ptx
     assert not any(word in plain for word in ("vprintf", "trap", "setp"))
 
 
+copy_on_device = cuda.jit(copy, device=True, debug=True, opt=False)
+
+
+def delegate(x, y, start):
+    if start > 99:
+        raise ValueError("too far")
+    copy_on_device(x, y, start)
+
+
+def test_a_kernel_knows_the_rules_of_its_device_functions():
+    own, inherited = (tc.compile(tc.jit(each, debug=True), X, X, 0).exceptions for each in (copy, delegate))
+    assert own.items() < inherited.items() and inherited[1][0] is ValueError
+
+
 @pytest.mark.gpu
+@pytest.mark.parametrize("function", [copy, delegate])
 @pytest.mark.parametrize("jit", [cuda.jit, tc.jit], ids=["cuda.jit", "tc.jit"])
-def test_a_broken_rule_raises_and_leaves_the_gpu_usable(jit, capfd):
-    kernel, x, y = jit(copy, debug=True, opt=False), cuda.to_device(X), cuda.device_array(128, np.float32)
+def test_a_broken_rule_raises_and_leaves_the_gpu_usable(jit, function, capfd):
+    kernel, x, y = jit(function, debug=True, opt=False), cuda.to_device(X), cuda.device_array(128, np.float32)
     for start, thread, rule in ((8, 31, "from index 132"), (-4, 0, "from index -4"), (1, 0, "4 past that")):
         with pytest.raises(RuntimeError, match=f"copy, line {LINE}: "):
             kernel[1, 32](x, y, start)
