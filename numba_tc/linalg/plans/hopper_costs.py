@@ -24,7 +24,8 @@ class Constants:
     """`python -m benchmarks.calibration` fits them. These are from timings of 290 cases on an H100.
 
     The median error is 3%, and the choice takes 1% longer than the best that was timed, on average.
-    Few cases show the losses to loads from memory, rereading and split lines, so those alone set them.
+    Few cases show the losses to loads from memory, rereading, split lines and the end of a reducing job, so
+    those alone set them.
     """
 
     start: float = 1730
@@ -53,6 +54,7 @@ class Constants:
     latency_of_memory: float = 2510
     turn_with_few_stages: float = 376
     """Of a reduction, for each block of the cluster."""
+    end_of_a_reducing_job: float = 600
     # The epilogue, for each of a thread's elements
     stored_byte: float = 4.25
     store_by_threads: float = 6.23
@@ -220,6 +222,7 @@ def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> 
     else:
         hidden = elements * storing * hidden_share
         cycles = waves * tiles * _overlapped(loop + ending - hidden, ending) + hidden
+    cycles += waves * fitted.end_of_a_reducing_job * schedule.reduces
     working = (cycles + 2 * _loading(product, design, fitted)) / costs.CYCLES_PER_SECOND
     start = fitted.start + fitted.start_of_a_cluster * (blocks > 1)
     passes = product.packing_seconds + fitted.completion * product.completion_cost(parts)

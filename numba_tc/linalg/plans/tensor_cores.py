@@ -24,6 +24,7 @@ from numba_tc.linalg.problem import Problem, changed
 from numba_tc.linalg.schedule import Schedule
 
 _LARGEST_SIZE = 2**31 - 2**10  # coordinates are int32, and a tile may reach past the edge
+_FEW_WAVES = 16
 
 
 @dataclass(frozen=True)
@@ -123,8 +124,11 @@ class Product:
         rows, columns, steps = schedule.counts(self.problem)
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
         most = 2 * slots // (jobs * self.problem.batch)
-        wanted = {1, *(parts if parts < 128 else parts // 32 * 32 for parts in (most // 4, most // 2, most))}
-        return partials.without_empty_parts(length, (parts for parts in wanted if 1 <= parts <= max(most, 1)))
+        wanted = {parts if parts < 128 else parts // 32 * 32 for parts in (most // 4, most // 2, most)}
+        # A reduction's jobs are long and its states small, so cutting them to fill the last wave pays too.
+        if schedule.reduces and most < 4 and jobs * self.problem.batch < _FEW_WAVES * slots:
+            wanted |= {2, 4}
+        return partials.without_empty_parts(length, {1} | wanted - {0})
 
     def completion_cost(self, parts: int, across: int = 1) -> float:
         """Of the pass that `in_parts` adds. In a reduction, each of `across` warps in a row makes a part."""
