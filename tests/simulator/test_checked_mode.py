@@ -1,6 +1,7 @@
 """`debug=True` enforces on the GPU the rules of alignment and bounds that the simulator does."""
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
@@ -21,7 +22,9 @@ X = np.arange(132, dtype=np.float32)
 @pytest.mark.parametrize("target", ["sm_75", "sm_90a"])
 def test_checks_are_compiled_only_on_request(target):
     checked = tc.compile(cuda.jit(copy, debug=True, opt=False), X, X, 0, target=target)
-    assert "vprintf" in checked.ptx
+    assert (
+        len(re.findall(r"call\.uni[^;]*vprintf", checked.ptx)) == 4
+    )  # two rules, for the load and the store
     bounds, alignment = sorted(args[0] for _, args, _ in checked.exceptions.values())
     assert f"copy, line {LINE}: 4 element(s)" in bounds and "aligned to 16 bytes" in alignment
     plain = tc.compile(cuda.jit(copy), X, X, 0, target=target).ptx
