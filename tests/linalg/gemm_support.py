@@ -55,6 +55,11 @@ def wide(array):
     return np.asarray(array).astype(np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
+def assert_no_local_memory(plan):
+    for compiled in plan.program.compile():
+        assert (compiled.local_bytes, compiled.warnings) == (0, ())
+
+
 def assert_equal(got, expected, context=""):
     """`expected`, rounded to the dtype of `got`."""
     assert got.shape == np.shape(expected), context

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from gemm_support import H100, bfloat16, e4m3, ones, with_numpy
+from gemm_support import H100, assert_no_local_memory, bfloat16, e4m3, ones, with_numpy
 from numba import cuda
 
 import numba_tc as tc
@@ -127,11 +127,6 @@ CALLS = {
 def test_kernels_compile_with_no_local_memory(name, target):
     gpu = dataclasses.replace(H100, target=targets.of(target))
     assert_no_local_memory(tc.linalg.plan(*CALLS[name](), config=name.split()[0], gpu=gpu))
-
-
-def assert_no_local_memory(plan):
-    for compiled in plan.program.compile():
-        assert (compiled.local_bytes, compiled.warnings) == (0, ())
 
 
 SEVERAL = ("sum", "argmax", "logsumexp")

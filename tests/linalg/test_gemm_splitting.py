@@ -6,7 +6,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from gemm_support import H100, assert_equal, small_integers, wide
+from gemm_support import H100, assert_equal, assert_no_local_memory, small_integers, wide
 
 import numba_tc as tc
 from numba_tc._call import Call
@@ -267,5 +267,4 @@ def test_portions_make_up_the_whole(bench, rng, monkeypatch, shape):
 
 def test_the_large_float32_product_keeps_to_its_registers():
     a = np.empty((4096, 4096), np.float32)
-    for compiled in tc.linalg.plan(a, a, gpu=H100).program.compile():
-        assert (compiled.local_bytes, compiled.warnings) == (0, ())
+    assert_no_local_memory(tc.linalg.plan(a, a, gpu=H100))
