@@ -133,8 +133,10 @@ class Kernel:
                 return
             binding = self._last
             if binding and len(args) == binding.guarded_count and not retyped and binding.guard(*args):
-                binding.launch(geometry, chosen, args, [*map(binding.pointer, args)])
-                return
+                pointers = [*map(binding.pointer, args)]
+                if pointers == binding.sound_pointers or binding.are_sound(pointers):
+                    binding.launch(geometry, chosen, args, pointers)
+                    return
             values, signatures = [], [retyped]
             for arg in args:
                 value, signature = readers[type(arg)](arg)

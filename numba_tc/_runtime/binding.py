@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -161,7 +163,19 @@ class Binding:
         """If `guard` can tell whether other arguments suit, their number. `pointer` gives their values."""
         if are_all_arrays and (guard := self._library.guard(args)):
             self.guarded_count, self.guard, self.pointer = len(args), guard, self._library.pointer
+            self.sound_pointers = [view.pointer for view in views.values()]
+            """The last that `are_sound` let through."""
+            self._least_pointer = max(self.sound_pointers) // 2
+            self._misalignment = max(view.dtype.numpy.alignment for view in views.values()) - 1
         self._idle = [self._new_launch()]
+
+    def are_sound(self, pointers: list[int]) -> bool:
+        """Whether they are aligned, and far from 0, where a freed tensor's is. If not, `readers` decide."""
+        bits = functools.reduce(operator.or_, pointers)
+        if bits & self._misalignment or min(pointers) < self._least_pointer:
+            return False
+        self.sound_pointers = pointers
+        return True
 
     def _new_launch(self) -> tuple[Launch, Callable[..., None], ContextProbe]:
         kinds = {ArrayType: dtypes.pointer, TensorMapType: parameters.TENSOR_MAP}

@@ -92,6 +92,17 @@ def test_a_launch_notices_each_change_in_its_tensors(torch):
         corner[1, 1](x.requires_grad_(), out)
 
 
+def test_a_launch_notices_a_tensor_that_is_freed_or_misaligned(torch, cupy):
+    x, out, whole = (torch.ones(shape, device="cuda") for shape in ((3, 4), 1, (6, 4)))
+    freed = whole[3:]
+    whole.untyped_storage().resize_(0)
+    misaligned = torch.as_tensor(cupy.ndarray((3, 4), np.float32, cupy.zeros(13).data + 2), device="cuda")
+    for tensor, error, message in ((freed, TypeError, "no memory"), (misaligned, ValueError, "aligned")):
+        corner[1, 1](x, out)
+        with pytest.raises(error, match=message):
+            corner[1, 1](tensor, out)
+
+
 def test_a_launch_notices_each_change_in_its_cupy_arrays(cupy):
     x, out = cupy.arange(12.0).reshape(3, 4), cupy.zeros(1)
     for other in (x + 1, x[:2], x.T, x[:, 1:], x.astype(np.float32), x.get()):
