@@ -27,13 +27,17 @@ def with_numba_tc(case: Case, config: Any = None) -> Callable[..., Any]:
     return multiply
 
 
-def with_torch(case: Case) -> Callable[..., Any]:
+def torch_product(case: Case) -> Callable[..., Any]:
+    """It takes `a`, `b` and perhaps `out=`."""
     if case.family == "fp8":
         one = torch.ones((), device="cuda")
-        return lambda a, b: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)
-    if case.family == "int8":
-        return lambda a, b: torch._int_mm(a, b)
-    return lambda a, b, *extras: fusions.ON_ARRAYS[case.function](torch, torch.nn.functional, a @ b, *extras)
+        return functools.partial(torch._scaled_mm, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
+    return torch._int_mm if case.family == "int8" else torch.matmul
+
+
+def with_torch(case: Case) -> Callable[..., Any]:
+    product, function = torch_product(case), fusions.ON_ARRAYS[case.function]
+    return lambda a, b, *extras: function(torch, torch.nn.functional, product(a, b), *extras)
 
 
 def with_torch_compile(case: Case) -> Callable[..., Any]:

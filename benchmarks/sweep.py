@@ -57,8 +57,9 @@ def ratios(dtype: str, size: int) -> dict[str, float]:
     for layout in LAYOUTS[: 1 if ELEMENTS[dtype].nbytes == 1 else None]:
         case = case_of(dtype, size, layout)
         (a, b), keywords = fusions.arguments(case, *case.oriented(stored))
-        peer = functools.partial(contenders.with_torch(case), a, b)
-        theirs, result = seconds(peer), peer()
+        peer = functools.partial(contenders.torch_product(case), a, b)
+        result = peer()
+        theirs = seconds(functools.partial(peer, out=result))
         arrays = {layout: (a, b, result)}
         if layout == "NT" and dtype not in ("bfloat16", "float8_e4m3fn"):
             arrays |= {name: tuple(map(view, arrays[layout])) for name, view in VIEWS.items()}
