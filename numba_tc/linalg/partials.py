@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -16,13 +17,22 @@ from numba_tc.linalg.kernels import clear, finish, merge
 from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.relay import RUN_BYTES, Relay
 
-_FINISH_LOADS = {1: 4, 4: 16, 32: 8}
-"""How many loads a thread has in flight, by the number of threads that share an element."""
-_ELEMENTS_FOR_RUNS = 1 << 15
-"""With fewer, one for each thread is quicker."""
+_ELEMENTS_FOR_RUNS = 1 << 13
+_MOST_PARTS_FOR_RUNS = {4: 32, 2: 8, 1: 0}
+"""By a run's length. With more parts, or fewer elements, one element for each thread is quicker."""
 
 
-def _lanes(parts: int, elements: int, gpu: Gpu) -> int:
+def _finishing(parts: int, most_loads: int) -> tuple[int, int]:
+    """The fewest threads to an element that have all of its parts in flight at once, and the loads of each.
+
+    More threads would be slower. Each reads a sector of its own, and their blocks start early, so they
+    crowd onto the few multiprocessors that the product leaves free.
+    """
+    lanes = min(1 << (ceil_div(parts, most_loads) - 1).bit_length(), 32)
+    return lanes, next((loads for loads in (4, 8, 16) if lanes * loads >= parts), most_loads)
+
+
+def _merging_lanes(parts: int, elements: int, gpu: Gpu) -> int:
     """How many threads share an element: more than one only while the GPU has some to spare."""
     spare = 2048 * gpu.multiprocessors // elements
     return 32 if parts > 128 and spare >= 32 else 4 if parts > 8 and spare >= 2 else 1
@@ -47,20 +57,18 @@ def without_empty_parts(length: int, wanted: Iterable[int]) -> list[int]:
 
 def finish_cost(problem: Problem, parts: int, gpu: Gpu) -> float:
     elements = problem.batch * problem.m * problem.n
-    lanes = _lanes(parts, elements, gpu)
-    round_trips = ceil_div(parts, lanes * _FINISH_LOADS[lanes])
+    round_trips = ceil_div(parts, math.prod(_finishing(parts, 32)))
     return _pass_seconds(parts, elements, problem.accumulator.nbytes, round_trips, gpu)
 
 
 def record_finish(program: Program, problem: Problem, partials: Tensor) -> None:
     """Add up (parts, batch, m, n) partial products of any strides, and store their epilogue."""
-    elements = partials[0].size
-    lanes = _lanes(partials.shape[0], elements, program.gpu)
-    run = 16 // partials.dtype.nbytes
+    parts, elements, run = partials.shape[0], partials[0].size, 16 // partials.dtype.nbytes
     has_runs = partials.shape[3] % run == 0 and packing.run_alignment(partials, 3) == 16
-    if elements < _ELEMENTS_FOR_RUNS or lanes > 1 or not has_runs:
+    if elements < _ELEMENTS_FOR_RUNS or parts > _MOST_PARTS_FOR_RUNS[run] or not has_runs:
         run = 1
-    kernel = finish.build(problem.epilogue, run, lanes, _FINISH_LOADS[lanes])
+    lanes, loads = _finishing(parts, 32 if run == 1 else 16)
+    kernel = finish.build(problem.epilogue, run, lanes, loads)
     blocks = ceil_div(elements // run * lanes, finish.THREADS)
     arguments = partials, problem.operands, problem.results, problem.gate
     program.launch(kernel, blocks, finish.THREADS, *arguments, overlap=True)
@@ -111,7 +119,7 @@ def merge_cost(problem: Problem, parts: int, gpu: Gpu) -> float:
     if parts == 1:
         return 0.0
     elements = problem.results[0].size
-    round_trips = ceil_div(parts, _lanes(parts, elements, gpu) * merge.LOADS)
+    round_trips = ceil_div(parts, _merging_lanes(parts, elements, gpu) * merge.LOADS)
     nbytes = sum(dtype.nbytes for dtype in problem.reduction.state_dtypes)
     return _pass_seconds(parts, elements, nbytes, round_trips, gpu)
 
@@ -123,7 +131,7 @@ def record_merge(
     assert problem.reduction
     if partials is not problem.results:
         elements = problem.results[0].size
-        lanes = _lanes(partials[0].shape[0], elements, program.gpu)
+        lanes = _merging_lanes(partials[0].shape[0], elements, program.gpu)
         kernel = merge.build(problem.reduction, lanes, are_values)
         blocks = ceil_div(elements * lanes, finish.THREADS)
         program.launch(kernel, blocks, finish.THREADS, partials, problem.results, problem.gate, overlap=True)
