@@ -55,6 +55,8 @@ class Output(Static):
     """Whether results replace an operand of one row or column, which only the warps that write may read."""
     strip_bytes: int = 128
     """The length to aim for in a row of a strip."""
+    strips_may_overlap: bool = False
+    """Whether strips have that length even if it does not divide a row. The last one then moves back."""
     route: Route = field(default_factory=Route)
     prefetched: tuple[int, ...] = ()
     """The matrix operands that TMA copies to shared memory while the product runs."""
@@ -62,9 +64,8 @@ class Output(Static):
     @cached_property
     def strip(self) -> tuple[int, int]:
         widest = max((dtype.nbytes for dtype in self.stored), default=1)
-        return STRIP_ROWS, math.gcd(
-            self.warp_shape[1], max(self.strip_bytes // widest, 16), 64 if self.strip_bytes <= 128 else 128
-        )
+        aim = min(max(self.strip_bytes // widest, 16), 64 if self.strip_bytes <= 128 else 128)
+        return STRIP_ROWS, aim if self.strips_may_overlap else math.gcd(self.warp_shape[1], aim)
 
     @property
     def tops(self) -> range:
@@ -72,8 +73,9 @@ class Output(Static):
         return range(0, self.warp_shape[0] * self.warps_down, STRIP_ROWS * self.warps_down)
 
     @property
-    def lefts(self) -> range:
-        return range(0, self.warp_shape[1], self.strip[1])
+    def lefts(self) -> tuple[int, ...]:
+        last = self.warp_shape[1] - self.strip[1]
+        return *range(0, last, self.strip[1]), last
 
     @cached_property
     def strips(self) -> int:
@@ -83,7 +85,7 @@ class Output(Static):
     @property
     def grain(self) -> int:
         """The columns of the product at whose multiples a tile can start storing."""
-        columns = 32 if self.route.cuts > 1 else math.lcm(self.strip[1], 16)
+        columns = 32 if self.route.cuts > 1 else math.lcm(math.gcd(self.strip[1], self.warp_shape[1]), 16)
         return columns * (1 + self.is_paired)
 
     @property

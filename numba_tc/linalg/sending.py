@@ -49,7 +49,7 @@ class Sender(Struct):
 
     route: Route
     tops: range
-    lefts: range
+    lefts: tuple[int, ...]
     """Where the strips start, from the warp's first element."""
     results: tuple[Any, ...]
     """Arrays, or their tensor maps."""
@@ -59,12 +59,12 @@ class Sender(Struct):
     corner: tuple[Value, ...]
     """The matrix, the row and the column of the warp's first element."""
     own: tuple[Scalar, ...]
-    """The row and the column before which nothing is stored, if there are such."""
+    """The row and the column before which a neighbour stores the same results, if there are such."""
     queue: Queue
 
     @classmethod
     def idle(
-        cls, route: Route, tops: range, lefts: range, results: Any, buffers: Any, index: Value
+        cls, route: Route, tops: range, lefts: tuple[int, ...], results: Any, buffers: Any, index: Value
     ) -> Sender:
         blank = tuple(tile.zeros(each.shape, each.dtype, tile.team(1)) for each in buffers)
         queue = (blank,) * route.deferred, cast(len(tops) * len(lefts) * route.cuts, int32)
@@ -152,12 +152,14 @@ class Sender(Struct):
         warp.sync()
 
     def _store_buffers(self, number: Scalar, cut: Scalar) -> None:
-        (matrix, row, column), across = self.corner, len(self.lefts)
-        corner = matrix, row + number // across * self.tops.step, column + number % across * self.lefts.step
+        (matrix, row, column), across, width = self.corner, len(self.lefts), self.buffers[0].shape[1]
+        left = staged.smaller(number % across * width, self.lefts[-1])
+        corner = matrix, row + number // across * self.tops.step, column + left
         pairs, rows = zip(self.results, self._buffers_of(number)), STRIP_ROWS // self.route.cuts
 
-        def is_own(across: int = 0) -> Scalar:
-            return (corner[1] >= self.own[0]) & (corner[2] + across >= self.own[1]) if self.own else True
+        def is_own(stop: int = width) -> Scalar:
+            """Whether any of the strip's columns before `stop` is."""
+            return (corner[1] >= self.own[0]) & (corner[2] + stop > self.own[1]) if self.own else True
 
         if self.route.uses_tma:
             with when(warp.elect()):
@@ -183,5 +185,5 @@ def _store_rows(
     elements = [staged.load(address, "shared", buffer.dtype) for address in addresses]
     first = window.address(top, lane())
     for (down, across), element in zip(places, elements):
-        is_inside = (lane() < window.stops[1] - across) & is_own(across) & (top + down < window.stops[0])
+        is_inside = (lane() < window.stops[1] - across) & is_own(across + 32) & (top + down < window.stops[0])
         staged.store(window.address(down, across, first), "global", element, is_inside)

@@ -18,11 +18,13 @@ from numba_tc.linalg.plans.hopper import Hopper
 from numba_tc.linalg.plans.mma import _TILES, Mma
 from numba_tc.linalg.plans.split import Split
 
-# Every shape once. Each role meets every cluster, and `parts=2` stands for any number above one.
+# Once, every shape that all types have. Each role meets each cluster; `parts=2` stands for any above one.
 HOPPERS = [
     dataclasses.replace(shape, cluster=hopper._CLUSTERS[index % 4], parts=1 + (index % 5 == 4))
     for roles in ("share", "turns", "alternate")
-    for index, shape in enumerate(shape for shape in hopper._SHAPES if shape.roles == roles)
+    for index, shape in enumerate(
+        shape for shape in hopper._SHAPES if shape.roles == roles and shape.tile[1] > 8
+    )
 ]
 SIMULATED = [
     Hopper((128, 32), cluster=(2, 2)),

@@ -160,12 +160,32 @@ def test_the_default_plan_leaves_registers_for_the_rest_of_the_call(target, dtyp
 
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "k", "c_shape"),
-    [(np.complex128, 2304, 512, 100, None), (np.complex128, 1000, 4096, 1536, (1000, 1))],
+    [
+        (np.complex128, 2304, 512, 100, None),
+        (np.complex128, 1000, 4096, 1536, (1000, 1)),
+        (np.float64, 2792, 1313, 1200, (2792, 1)),
+    ],
     ids=str,
 )
 def test_a_last_wave_that_is_not_full_costs_no_local_memory(dtype, m, n, k, c_shape):
     a, b, c = (shape and empty(*shape, dtype=dtype) for shape in ((m, k), (k, n), c_shape))
     assert_no_local_memory(tc.linalg.plan(a, b, c=c, gpu=H100))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "order", "keywords"),
+    [
+        (np.complex128, (3568, 552, 384), "C", {"out": empty(3568, 1104, dtype=np.complex128)[:, ::2]}),
+        (np.float64, (4096, 4096, 512), "C", {"c": empty(4096, 4096, dtype=np.float32)}),
+        (np.float64, (4096, 4096, 512), "F", {"out_dtype": np.float32}),
+        (np.complex64, (1872, 689, 128), "C", {"c": empty(1872, 689, dtype=np.complex64)}),
+    ],
+    ids=["strided out", "narrower c", "narrower result", "unaligned complex c"],
+)
+def test_strides_and_conversions_cost_no_local_memory(dtype, sizes, order, keywords):
+    m, n, k = sizes
+    a, b = np.empty((m, k), dtype, order), empty(k, n, dtype=dtype)
+    assert_no_local_memory(tc.linalg.plan(a, b, gpu=H100, **keywords))
 
 
 def test_a_kernel_is_built_again_if_it_spilled_only_to_fit_more_blocks(monkeypatch):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pytest
 from gemm_spread import Call, guarded
-from gemm_support import H100, Bench, assert_equal, ones, small_integers, wide
+from gemm_support import H100, Bench, assert_equal, e4m3, ones, small_integers, wide
 
 import numba_tc as tc
 from numba_tc._runtime.gpu import simulating
@@ -93,6 +93,35 @@ def test_several_results_wait_together(simulator, rng, dtype):
 def test_a_store_that_waits_may_overwrite_c(simulator, rng):
     (a, b, product), c = factors(rng, 70, 67, 70), guarded(rng, (70, 67), np.float32, False, is_aligned=False)
     assert check(simulator, deferring(False), (product + c,), a, b, c=c, out=c) > 1
+
+
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(144, np.float16), (176, np.float16), (176, np.int8), (208, np.float16)]
+)
+def test_strips_may_overlap_each_other_and_a_neighbours(bench, rng, width, dtype):
+    """The last tile of a row moves back, so that one of its strips starts in the tile before."""
+    m, n = (3000, 16 * width + 48) if bench.is_gpu else (264, width + 48)
+    a, b = guarded(rng, (m, 70), np.float16, False), guarded(rng, (n, 70), np.float16, False).T
+    out = guarded(rng, (m, n), dtype, False)
+
+    def is_wanted(config, design):
+        return config == Hopper((128, width)) and design.output.lefts[-1] % 64
+
+    product = wide(a) @ wide(b)
+    expected = np.clip(product, -128, 127) if dtype is np.int8 else product
+    assert check(bench, is_wanted, (expected,), a, b, out=out) > 1
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_strips_overlap_unless_they_would_read_what_they_stored(bench, rng, is_in_place):
+    a, b, product = factors(rng, 136, 352, 70)
+    c, out = (guarded(rng, (136, 352), np.float16, False) for _ in range(2))
+    b = np.asfortranarray(b)
+
+    def is_wanted(config, design):
+        return config == Hopper((128, 176)) and design.output.strips_may_overlap != is_in_place
+
+    check(bench, is_wanted, (product + c,), a, b, c=c, out=c if is_in_place else out)
 
 
 def vectors_and_indices(x, of_row, of_column, row, column):
@@ -190,15 +219,35 @@ def test_stretches_may_be_empty_or_end_with_a_job(rng, multiprocessors, batch, k
         assert_equal(tc.gemm(a, b, config=Hopper((128, 64), stream_k=True)), a @ b)
 
 
+@pytest.mark.parametrize(
+    ("m", "n", "parts"), [(16, 24, 3), (16, 24, 17), (16, 24, 33), (16, 24, 66), (128, 64, 5), (128, 64, 22)]
+)
+def test_every_part_of_a_split_product_counts_once(rng, m, n, parts):
+    a, b = small_integers(rng, (m, 64 * parts), np.float16), small_integers(rng, (64 * parts, n), np.float16)
+    with simulating(multiprocessors=parts):
+        config = Hopper((128, 64), parts=parts) if m == 128 else Hopper((64, 32), consumers=1, parts=parts)
+        result = tc.gemm(a, b, out_dtype=np.float32, config=config)
+    assert_equal(result, wide(a) @ wide(b))
+
+
 def test_a_portion_with_too_few_jobs_is_not_streamed():
     config, a = Hopper((128, 128), stream_k=True), ones(2048, 2048, dtype=np.float64)
     for factor, stream_k in ((a, True), (a[:128], False)):
         assert design_of(config, tc.linalg.plan(factor, a, gpu=H100)).schedule.stream_k == stream_k
 
 
-@pytest.mark.parametrize(("side", "k", "blocks"), [(8192, 4096, 4096), (8192, 512, 132), (4096, 4096, 132)])
-def test_many_long_jobs_each_get_a_block(side, k, blocks):
-    a = np.empty((side, k))
+@pytest.mark.parametrize(
+    ("dtype", "side", "k", "blocks"),
+    [
+        (np.float64, 8192, 4096, 4096),
+        (np.float64, 8192, 512, 132),
+        (np.float64, 4096, 4096, 132),
+        (e4m3, 16384, 8192, 16384),
+        (e4m3, 8192, 8192, 132),
+    ],
+)
+def test_many_long_jobs_each_get_a_block(dtype, side, k, blocks):
+    a = np.empty((side, k), dtype)
     assert tc.linalg.plan(a, a.T, gpu=H100, config=Hopper((128, 128))).program.launches[0].grid[0] == blocks
 
 
@@ -216,6 +265,16 @@ def test_complex128_is_multiplied_where_it_lies(orders):
     a, b = (np.empty((1001, 1001), np.complex128, order) for order in orders)
     kernels = [step.kernel.__name__ for step in tc.linalg.plan(a, b, gpu=H100).program.launches]
     assert [name for name in kernels if name != "clear"] == ["hopper"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+def test_a_tile_of_eight_columns_in_float64(bench, rng, dtype, orders):
+    a, b = (
+        np.asarray(small_integers(rng, shape, dtype), order=order)
+        for shape, order in zip([(72, 260), (260, 20)], orders)
+    )
+    assert_equal(bench.gemm(a, b, config=Hopper((64, 8), consumers=1)), wide(a) @ wide(b))
 
 
 def widening(bench, a, b, splits=False):

@@ -12,7 +12,7 @@ from numba_tc._integers import round_up
 from numba_tc._isa import dtypes, wgmma
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.program import Program
-from numba_tc.linalg import partials
+from numba_tc.linalg import packing, partials
 from numba_tc.linalg.epilogue import Kind
 from numba_tc.linalg.kernels import hopper
 from numba_tc.linalg.outputs import Output
@@ -25,7 +25,6 @@ from numba_tc.linalg.sending import STRIP_ROWS
 
 _STEP_BYTES = 128
 _LONG_K = 256
-_DRIFTING_K, _DRIFTING_WAVES = 4096, 24
 _MOST_STAGES = 16
 _LARGEST_STEP = 2**31 - 1
 _BARRIER_BYTES = 1024
@@ -75,6 +74,7 @@ class Hopper:
     def _has_room_for_deep_steps(self, product: Product) -> bool:
         is_busy = product.has_busy_epilogue or (product.arrays and not product.have_k_contiguous[0])
         most = 64 if is_busy else 96 if product.is_complex else 128
+        most = 32 if product.is_complex and product.is_stored_by_threads else most
         has_registers = self._accumulator_registers(product) <= most
         return has_registers and sum(self.tile) <= 256 and product.problem.k >= _LONG_K
 
@@ -84,7 +84,8 @@ class Hopper:
 
     def _loaded_columns(self, product: Product) -> int:
         n, line = self.tile[1], _STEP_BYTES // product.dtypes[1].nbytes
-        return n if product.have_k_contiguous[1] or product.problem.b.shape[2] <= n else round_up(n, line)
+        is_exact = product.have_k_contiguous[1] or product.problem.b.shape[2] <= n or product.is_in_float64
+        return n if is_exact else round_up(n, line)
 
     def _grains(self, product: Product, output: Output) -> tuple[int, int]:
         """The steps in which a tile may move: whole strips, and whole lines of a factor along them."""
@@ -152,7 +153,9 @@ class Hopper:
         if operations and (len(operations) > 2 or arrays > 4 or product.is_complex):
             return registers <= (32 if product.is_in_float64 or self.consumers == 3 else 64)
         if product.promotes:  # a partial sum takes as many again, or half if that is whole panels wide
-            return registers <= (64 if self.consumers == 3 else 128) and self.tile[1] not in (208, 224)
+            is_tight = arrays > 2 and product.is_complex and product.is_stored_by_threads
+            most = (64 if self.consumers == 3 else 128) * (0.75 if is_tight else 1)
+            return registers <= most and self.tile[1] not in (208, 224)
         if product.is_in_float64:  # fragments of the factors take registers too, and more for more rows
             has_room = self._rows == 64 or is_plain
             most = 64 if "logsumexp" in operations else 96 if product.has_busy_epilogue else 128
@@ -164,6 +167,8 @@ class Hopper:
         problem, (m, n), (down, across) = product.problem, self.tile, self.cluster
         is_double = product.is_in_float64
         if self.roles != "share" and (product.promotes or is_double):
+            return False
+        if n == 8 and not is_double:  # only there is the smallest product still long enough to share out
             return False
         # In float64 a cluster only saves power, which the largest tiles are short of.
         if is_double and down * across > (2 if self._accumulator_registers(product) == 128 else 1):
@@ -193,13 +198,18 @@ class Hopper:
         """
         jobs, _, _ = self._schedule(product).division(product.problem, self.parts)
         waves = jobs / product.gpu.clusters(math.prod(self.cluster))
-        return product.is_in_float64 and product.problem.k >= _DRIFTING_K and waves >= _DRIFTING_WAVES
+        if product.is_in_float64:
+            return product.problem.k >= 4096 and waves >= 24
+        # fp8's jobs are shorter, so a block's start counts for more. The other types have larger tiles.
+        is_fp8 = product.promotes and not product.problem.splitting
+        return is_fp8 and product.problem.k >= 8192 and waves >= 40
 
     def _has_room_for_stream_k(self, product: Product) -> bool:
         """In float64. These are the cases in which ptxas has been seen to spill."""
         is_widened = product.dtypes[0] is not product.dtypes[2]
         is_short = product.is_complex and product.problem.k < _LONG_K
-        return not (is_widened or is_short or (product.arrays and self._accumulator_registers(product) == 96))
+        is_tight = self._accumulator_registers(product) == 96 or product.is_stored_by_threads
+        return not (is_widened or is_short or (product.arrays and is_tight))
 
     def _suits_stream_k(self, product: Product) -> bool:
         """Blocks that are at different depths share less in L2, which only the quickest tiles can afford."""
@@ -230,7 +240,9 @@ class Hopper:
         design = replace(
             self._planned(product), schedule=self._schedule(product), loaded_rows=self._loaded_rows(product)
         )
-        return functools.partial(hopper_costs.seconds, design, product, self.parts)
+        return functools.partial(
+            hopper_costs.seconds, design, product, self.parts, not self._would_drift(product)
+        )
 
     def record(self, problem: Problem, gpu: Gpu, program: Program) -> None:
         product = _product(problem, gpu, self.swapped)
@@ -286,7 +298,7 @@ def _can_swap(problem: Problem) -> bool:
         or any(each.kind is Kind.MATRIX for each in problem.epilogue.operands)
     ):
         return False
-    return all(hopper_outputs.can_store(result, "row") for result in problem.along_rows().results)
+    return all(packing.can_store(result, "row") for result in problem.along_rows().results)
 
 
 # Each is the best by some per cent for some products. More would slow planning, and compile more often.
@@ -295,7 +307,7 @@ _SHAPES = (
     *(Hopper((128, n), swapped=True) for n in (224, 208, 160, 144, 96, 80, 48, 32, 16)),
     *(Hopper((256, n)) for n in (192, 160, 144, 128, 64)),
     Hopper((256, 160), swapped=True),
-    *(Hopper((64, n), consumers=1) for n in (192, 160, 128, 112, 80, 64, 48, 32, 16)),
+    *(Hopper((64, n), consumers=1) for n in (192, 160, 128, 112, 80, 64, 48, 32, 16, 8)),
     *(Hopper((64, n), consumers=1, swapped=True) for n in (112, 48, 32, 16)),
     *(Hopper((192, n), consumers=3) for n in (192, 160, 128, 96)),
     *(Hopper((192, n), consumers=3, swapped=True) for n in (160, 96)),

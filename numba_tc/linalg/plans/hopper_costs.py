@@ -165,14 +165,15 @@ def _storing(design: Design, fitted: Constants) -> tuple[float, float]:
     nbytes = sum(dtype.nbytes for dtype in output.stored)
     shortness = max(_LINE_BYTES / (output.strip[route.order == "row"] * nbytes), 0.5)
     if route.uses_tma:
-        each = fitted.stored_byte * nbytes + fitted.short_store * shortness
+        repeats = len(output.lefts) * output.strip[1] / output.warp_shape[1]
+        each = repeats * (fitted.stored_byte * nbytes + fitted.short_store * shortness)
     else:
         each = fitted.stored_byte * nbytes + fitted.store_by_threads + fitted.partial_sectors * shortness
     later = (route.deferred + route.buffers * route.uses_tma) / output.strips
     return each, later * (1 - fitted.of_deferred_stores_that_slow_the_product)
 
 
-def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Constants) -> float:
+def _loop(design: Design, product: Product, steps: int, busy: float, stays: bool, fitted: Constants) -> float:
     """One tile's product."""
     problem, schedule = product.problem, design.schedule
     multiplying = _multiplying(product, design, fitted)
@@ -189,7 +190,7 @@ def _loop(design: Design, product: Product, steps: int, busy: float, fitted: Con
     lost = fitted.of_the_clock_lost_to_shared_memory * reading + fitted.of_the_clock_lost_to_loads * loading
     if design.output.stored and not design.output.route.uses_tma and schedule.cluster == (1, 1):
         lost += fitted.of_unshared_loads_behind_stores_by_threads * loading
-    if not is_skinny and product.factor_bytes > _FAR_BEYOND_L2 * product.gpu.l2_bytes:
+    if stays and not is_skinny and product.factor_bytes > _FAR_BEYOND_L2 * product.gpu.l2_bytes:
         lost += fitted.of_the_clock_lost_to_loads_from_memory * loading
     step += busy * lost
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
@@ -220,13 +221,14 @@ def _traffic(design: Design, product: Product, steps: int, busy: float, fitted: 
     return (1 + excess) * product.traffic_seconds
 
 
-def seconds(design: Design, product: Product, parts: int, fitted: Constants) -> float:
+def seconds(design: Design, product: Product, parts: int, stays: bool, fitted: Constants) -> float:
+    """`stays` tells whether a block takes one job after another, or a new block takes each."""
     gpu, schedule = product.gpu, design.schedule
     (jobs, tiles, steps), blocks = schedule.division(product.problem, parts), math.prod(schedule.cluster)
     waves = jobs / gpu.clusters(blocks) if schedule.stream_k else ceil_div(jobs, gpu.clusters(blocks))
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
-    loop = _loop(design, product, steps, busy, fitted)
+    loop = _loop(design, product, steps, busy, stays, fitted)
     storing, hidden_share = _storing(design, fitted)
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)

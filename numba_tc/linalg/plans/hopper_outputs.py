@@ -16,6 +16,7 @@ from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.sending import STRIP_ROWS, Route
 
 _MOST_BUFFERED_COLUMNS = 256
+_SECTOR_BYTES = 32
 
 
 def fitted(output: Output, part: Problem, order: str, stages: Callable[[Output], int]) -> Output:
@@ -28,12 +29,20 @@ def fitted(output: Output, part: Problem, order: str, stages: Callable[[Output],
     if not output.stored:
         return output
     least = min(stages(output), 5)
-    if all(can_store(result, order) for result in part.results):
-        for buffers in range(min(output.strips, _MOST_BUFFERED_COLUMNS // output.strip[1]), 0, -1):
-            if stages(with_tma := replace(output, route=Route(True, order, buffers))) >= least:
-                return with_tma
+    if all(packing.can_store(result, order) for result in part.results):
+        for each in (_lengthened(output), output) if order == "row" and not part.is_in_place else (output,):
+            for buffers in range(min(each.strips, _MOST_BUFFERED_COLUMNS // each.strip[1]), 0, -1):
+                if stages(with_tma := replace(each, route=Route(True, order, buffers))) >= least:
+                    return with_tma
     wide = replace(output, strip_bytes=256)  # each row ends in partial sectors, which L2 is slow to write
     return wide if stages(wide) >= least else output
+
+
+def _lengthened(output: Output) -> Output:
+    """TMA stores rows of one sector so slowly that it is quicker to store some columns twice."""
+    overlapping, nbytes = replace(output, strips_may_overlap=True), max(x.nbytes for x in output.stored)
+    gains = output.strip[1] * nbytes <= _SECTOR_BYTES and output.warp_shape[1] > 2 * overlapping.strip[1]
+    return overlapping if gains else output
 
 
 def deferring(output: Output, spare_registers: int) -> Output:
@@ -76,12 +85,6 @@ def _matrix_operands(problem: Problem) -> dict[int, Tensor]:
 def _can_load(matrices: Tensor) -> bool:
     """Rows of complex128 would soon be longer than a box."""
     return matrices.dtype.bits <= 64 and packing.is_packed(matrices, matrices.dtype, "row")
-
-
-def can_store(matrices: Tensor, order: str) -> bool:
-    matrices = matrices if order == "row" else matrices.swapaxes(1, 2)
-    ends_evenly = matrices.shape[2] * matrices.dtype.nbytes % 16 == 0  # TMA clips a store in 16-byte pieces
-    return ends_evenly and packing.is_packed(matrices, matrices.dtype, "row")
 
 
 def tile_map(

@@ -93,10 +93,22 @@ class Product:
         """How many the epilogue reads."""
         return sum(operand.kind.is_array for operand in self.problem.epilogue.operands)
 
-    @property
+    @cached_property
     def has_busy_epilogue(self) -> bool:
-        """Whether it needs many registers of its own."""
-        return bool(self.problem.epilogue.function or (self.is_complex and self.arrays))
+        """Whether it needs many registers of its own. Beside float64, conversions and strides do."""
+        problem = self.problem
+        if problem.epilogue.function or (self.is_complex and self.arrays):
+            return True
+        arrays = [item for item in (*problem.operands, *problem.results) if isinstance(item, Tensor)]
+        converts = any(item.dtype is not problem.accumulator for item in arrays)
+        is_strided = any(item.dtype.nbytes not in item.strides[1:] for item in problem.results)
+        return self.is_in_float64 and not problem.reduction and (converts or is_strided)
+
+    @cached_property
+    def is_stored_by_threads(self) -> bool:
+        """Whether TMA cannot store a result. Threads need more registers for that."""
+        results = () if self.problem.reduction else self.problem.along_rows().results
+        return not all(packing.can_store(result, "row") for result in results)
 
     def _factors(self) -> Iterator[tuple[Tensor, DType, Order, Any]]:
         problem = self.problem
@@ -137,7 +149,7 @@ class Product:
         rows, columns, steps = schedule.counts(self.problem)
         jobs, length = (rows, columns) if schedule.reduces else (rows * columns, steps)
         most = 2 * slots // (jobs * self.problem.batch)
-        wanted = {parts if parts < 128 else parts // 32 * 32 for parts in (most // 4, most // 2, most)}
+        wanted = {most // 4, most // 2, most}
         # A reduction's jobs are long and its states small, so cutting them to fill the last wave pays too.
         if schedule.reduces and most < 4 and jobs * self.problem.batch < _FEW_WAVES * slots:
             wanted |= {2, 4}
