@@ -23,7 +23,7 @@ _MOST_PARTS_FOR_RUNS = {4: 32, 2: 8, 1: 0}
 
 
 def _finishing(parts: int, most_loads: int) -> tuple[int, int]:
-    """The fewest threads to an element that have all of its parts in flight at once, and the loads of each.
+    """The fewest threads, up to a warp, that load all parts of an element at once, and the loads of each.
 
     More threads would be slower. Each reads a sector of its own, and their blocks start early, so they
     crowd onto the few multiprocessors that the product leaves free.

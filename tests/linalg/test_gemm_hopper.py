@@ -22,15 +22,18 @@ def simulator():
         yield Bench(is_gpu=False)
 
 
-def design_of(config, planned):
-    designs = []
-
+def watched(config, designs):
     class Watched(Hopper):
         def build(self, design):
             designs.append(design)
             return super().build(design)
 
-    Watched(**vars(config)).record(planned.problems[0], planned.program.gpu, Program(planned.program.gpu))
+    return Watched(**vars(config))
+
+
+def design_of(config, planned):
+    designs = []
+    watched(config, designs).record(planned.problems[0], planned.program.gpu, Program(planned.program.gpu))
     return designs[0]
 
 
@@ -122,6 +125,21 @@ def test_strips_overlap_unless_they_would_read_what_they_stored(bench, rng, is_i
         return config == Hopper((128, 176)) and design.output.strips_may_overlap != is_in_place
 
     check(bench, is_wanted, (product + c,), a, b, c=c, out=c if is_in_place else out)
+
+
+@pytest.mark.parametrize("narrow", [np.bool_, np.float16])
+def test_every_strip_of_a_complex_tile_starts_where_tma_can_store_each_result(narrow):
+    a, b = ones(1024, 1024, dtype=np.complex64), ones(1024, 1152, dtype=np.complex64)
+    epilogue, out_dtype = lambda x: (x.real, x.real > 0), (np.float32, narrow)
+    planned = tc.linalg.plan(a, b, epilogue=epilogue, out_dtype=out_dtype, precision="tf32", gpu=H100)
+    for choice in (each for each in planned.candidates if each.kernel == "split"):
+        config, designs = choice.config.inner, []
+        dataclasses.replace(choice.config, inner=watched(config, designs)).record(
+            planned.problems[0], H100, Program(H100)
+        )
+        output = designs[0].output
+        starts = (*output.lefts, output.warp_shape[1])
+        assert all(start * dtype.nbytes % 16 == 0 for start in starts for dtype in output.stored), config
 
 
 def vectors_and_indices(x, of_row, of_column, row, column):

@@ -42,7 +42,7 @@ def _lengthened(output: Output) -> Output:
     """TMA stores rows of one sector so slowly that it is quicker to store some columns twice."""
     overlapping, nbytes = replace(output, strips_may_overlap=True), max(x.nbytes for x in output.stored)
     gains = output.strip[1] * nbytes <= _SECTOR_BYTES and output.warp_shape[1] > 2 * overlapping.strip[1]
-    return overlapping if gains else output
+    return overlapping if gains and output.has_whole_pieces else output  # each must start at 16 bytes
 
 
 def deferring(output: Output, spare_registers: int) -> Output:
