@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -31,17 +32,14 @@ def _small_arrays() -> dict[str, list[object]]:
 
 
 def gemm_host_time() -> Iterator[Measured]:
-    for library, (a, b, out) in _small_arrays().items():
-        ours = 1e6 * host_seconds(lambda a=a, b=b, out=out: tc.gemm(a, b, out=out))
-        peer = {"PyTorch": torch, "CuPy": cupy}.get(library)
-        theirs = peer and 1e6 * host_seconds(lambda a=a, b=b, out=out, peer=peer: peer.matmul(a, b, out=out))
-        yield (
-            f"host time of gemm on {library} arrays",
-            ours,
-            "µs",
-            f"{peer.__name__}.matmul" if peer else "",
-            theirs,
+    for (library, (a, b, out)), allocates in itertools.product(_small_arrays().items(), (False, True)):
+        peer, given = {"PyTorch": torch, "CuPy": cupy}.get(library), None if allocates else out
+        ours, theirs = (
+            multiply and 1e6 * host_seconds(lambda f=multiply, a=a, b=b, out=given: f(a, b, out=out))
+            for multiply in (tc.gemm, peer and peer.matmul)
         )
+        what = f"host time of gemm on {library} arrays" + ", with no `out=`" * allocates
+        yield what, ours, "µs", f"{peer.__name__}.matmul" if peer else "", theirs
 
 
 def launch_host_time() -> Iterator[Measured]:
