@@ -51,7 +51,7 @@ def drawn(seed: int) -> Iterator[Case]:
         yield Case("dense", dtype, *sizes, generator.choice(["NN", "NT", "TN", "TT"]))
     for layout in ("NN", "NT", "TN", "TT"):
         yield Case("dense", "float16", *(128 * generator.randint(8, 26) for _ in range(3)), layout)
-    for layout in ("NN", "TN"):  # a result smaller than a tile, whose factors' lines end inside it
+    for layout in ("NN", "TN"):  # a result smaller than a tile, whose K is split among all blocks
         m, n = (8 * generator.randint(3, 13) for _ in range(2))
         yield Case("skinny", "float16", m, n, 128 * generator.randint(2048, 8192), layout)
 

@@ -42,11 +42,10 @@ def is_packed(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | N
     return prologue is None and tensor.dtype is dtype and are_in_order and run_alignment(lines, 2) == 16
 
 
-def can_store(matrices: Tensor, order: str) -> bool:
-    """Whether TMA can."""
-    matrices = matrices if order == "row" else matrices.swapaxes(1, 2)
-    ends_evenly = matrices.shape[2] * matrices.dtype.nbytes % 16 == 0  # TMA clips a store in 16-byte pieces
-    return ends_evenly and is_packed(matrices, matrices.dtype, "row")
+def can_store(results: tuple[Tensor, ...], order: str) -> bool:
+    """Whether TMA can store them all. It clips a store in 16-byte pieces, so lines must end on one."""
+    lines = [result if order == "row" else result.swapaxes(1, 2) for result in results]
+    return all(x.shape[2] * x.dtype.nbytes % 16 == 0 and is_packed(x, x.dtype, "row") for x in lines)
 
 
 def packing_cost(tensor: Tensor, dtype: DType, order: Order, prologue: Prologue | None, gpu: Gpu) -> float:

@@ -196,13 +196,13 @@ class Hopper:
 
         With a cluster for each job, neighbours start together. At 16384³ that reads a quarter as much.
         """
-        jobs, _, _ = self._schedule(product).division(product.problem, self.parts)
-        waves = jobs / product.gpu.clusters(math.prod(self.cluster))
-        if product.is_in_float64:
-            return product.problem.k >= 4096 and waves >= 24
         # fp8's jobs are shorter, so a block's start counts for more. The other types have larger tiles.
         is_fp8 = product.promotes and not product.problem.splitting
-        return is_fp8 and product.problem.k >= 8192 and waves >= 40
+        least_k, least_waves = (8192, 40) if is_fp8 else (4096, 24)
+        if not (is_fp8 or product.is_in_float64) or product.problem.k < least_k:
+            return False
+        jobs, _, _ = self._schedule(product).division(product.problem, self.parts)
+        return jobs >= least_waves * product.gpu.clusters(math.prod(self.cluster))
 
     def _has_room_for_stream_k(self, product: Product) -> bool:
         """In float64. These are the cases in which ptxas has been seen to spill."""
@@ -298,7 +298,7 @@ def _can_swap(problem: Problem) -> bool:
         or any(each.kind is Kind.MATRIX for each in problem.epilogue.operands)
     ):
         return False
-    return all(packing.can_store(result, "row") for result in problem.along_rows().results)
+    return packing.can_store(problem.along_rows().results, "row")
 
 
 # Each is the best by some per cent for some products. More would slow planning, and compile more often.

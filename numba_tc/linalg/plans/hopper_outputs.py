@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from numba_tc import tile
@@ -29,8 +29,8 @@ def fitted(output: Output, part: Problem, order: str, stages: Callable[[Output],
     if not output.stored:
         return output
     least = min(stages(output), 5)
-    if all(packing.can_store(result, order) for result in part.results):
-        for each in (_lengthened(output), output) if order == "row" and not part.is_in_place else (output,):
+    if packing.can_store(part.results, order):
+        for each in _ways_to_cut(output, part, order):
             for buffers in range(min(each.strips, _MOST_BUFFERED_COLUMNS // each.strip[1]), 0, -1):
                 if stages(with_tma := replace(each, route=Route(True, order, buffers))) >= least:
                     return with_tma
@@ -38,11 +38,15 @@ def fitted(output: Output, part: Problem, order: str, stages: Callable[[Output],
     return wide if stages(wide) >= least else output
 
 
-def _lengthened(output: Output) -> Output:
-    """TMA stores rows of one sector so slowly that it is quicker to store some columns twice."""
-    overlapping, nbytes = replace(output, strips_may_overlap=True), max(x.nbytes for x in output.stored)
-    gains = output.strip[1] * nbytes <= _SECTOR_BYTES and output.warp_shape[1] > 2 * overlapping.strip[1]
-    return overlapping if gains and output.has_whole_pieces else output  # each must start at 16 bytes
+def _ways_to_cut(output: Output, part: Problem, order: str) -> Iterator[Output]:
+    """The best first. TMA stores rows of one sector so slowly that storing some columns twice is quicker."""
+    is_short = output.strip[1] * max(dtype.nbytes for dtype in output.stored) <= _SECTOR_BYTES
+    # Only with whole pieces does the strip that moves back still start at a multiple of 16 bytes.
+    if is_short and order == "row" and not part.is_in_place and output.has_whole_pieces:
+        overlapping = replace(output, strips_may_overlap=True)
+        if output.warp_shape[1] > 2 * overlapping.strip[1]:
+            yield overlapping
+    yield output
 
 
 def deferring(output: Output, spare_registers: int) -> Output:

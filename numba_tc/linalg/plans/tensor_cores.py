@@ -107,8 +107,7 @@ class Product:
     @cached_property
     def is_stored_by_threads(self) -> bool:
         """Whether TMA cannot store a result. Threads need more registers for that."""
-        results = () if self.problem.reduction else self.problem.along_rows().results
-        return not all(packing.can_store(result, "row") for result in results)
+        return not (self.problem.reduction or packing.can_store(self.problem.along_rows().results, "row"))
 
     def _factors(self) -> Iterator[tuple[Tensor, DType, Order, Any]]:
         problem = self.problem
