@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 import cupy
 import numpy as np
@@ -31,28 +32,38 @@ def _small_arrays() -> dict[str, list[object]]:
     }
 
 
+def _host_times(rows: dict[str, tuple[Any, str, Any]]) -> Iterator[Measured]:
+    """Each row has our call, a peer's name and its call. All take turns, since a host's speed drifts."""
+    calls = [call for ours, _, theirs in rows.values() for call in (ours, theirs) if call]
+    microseconds = {call: 1e6 * seconds for call, seconds in zip(calls, host_seconds(calls))}
+    for what, (ours, peer, theirs) in rows.items():
+        yield what, microseconds[ours], "µs", peer, microseconds.get(theirs)
+
+
 def gemm_host_time() -> Iterator[Measured]:
+    rows = {}
     for (library, (a, b, out)), allocates in itertools.product(_small_arrays().items(), (False, True)):
         peer, given = {"PyTorch": torch, "CuPy": cupy}.get(library), None if allocates else out
         ours, theirs = (
-            multiply and 1e6 * host_seconds(lambda f=multiply, a=a, b=b, out=given: f(a, b, out=out))
+            multiply and (lambda f=multiply, a=a, b=b, out=given: f(a, b, out=out))
             for multiply in (tc.gemm, peer and peer.matmul)
         )
         what = f"host time of gemm on {library} arrays" + ", with no `out=`" * allocates
-        yield what, ours, "µs", f"{peer.__name__}.matmul" if peer else "", theirs
+        rows[what] = ours, f"{peer.__name__}.matmul" if peer else "", theirs
+    return _host_times(rows)
 
 
 def launch_host_time() -> Iterator[Measured]:
     def add(a, b, out):
         out[0, cuda.threadIdx.x] = a[0, cuda.threadIdx.x] + b[0, cuda.threadIdx.x]
 
-    launchers = tc.jit(add), cuda.jit(add)
+    launchers, rows = (tc.jit(add), cuda.jit(add)), {}
     for library, (a, b, out) in _small_arrays().items():
         ours, stock = (
-            1e6 * host_seconds(lambda kernel=kernel, a=a, b=b, out=out: kernel[1, 64](a, b, out))
-            for kernel in launchers
+            lambda kernel=kernel, a=a, b=b, out=out: kernel[1, 64](a, b, out) for kernel in launchers
         )
-        yield f"host time of a tc.jit launch on {library} arrays", ours, "µs", "cuda.jit", stock
+        rows[f"host time of a tc.jit launch on {library} arrays"] = ours, "cuda.jit", stock
+    return _host_times(rows)
 
 
 _IMPORT = """
@@ -100,7 +111,7 @@ def numpy_round_trip() -> Iterator[Measured]:
     a, b = (data.normal((4096, 4096), "float16").cpu().numpy() for _ in range(2))
     calls = lambda: tc.gemm(a, b), lambda: (cupy.asarray(a) @ cupy.asarray(b)).get()
     np.testing.assert_allclose(calls[0]()[::61], calls[1]()[::61], atol=0.5)
-    ours, theirs = (1e3 * host_seconds(call, calls=1, samples=7) for call in calls)
+    ours, theirs = (1e3 * seconds for seconds in host_seconds(calls, repeats=1, samples=7))
     yield "gemm from and to NumPy arrays, fp16 4096³", ours, "ms", "CuPy", theirs
 
 

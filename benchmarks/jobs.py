@@ -165,7 +165,7 @@ def _as_tensor(result: Any) -> torch.Tensor:
 
 def _seconds(job: Job, function: Callable[..., Any], inputs: tuple[Any, ...]) -> float:
     if job.waits:
-        return timing.host_seconds(lambda: function(*inputs), calls=1)
+        return timing.host_seconds([lambda: function(*inputs)], repeats=1, samples=15)[0]
 
     def first_result(*arguments: Any) -> torch.Tensor:
         result = function(*arguments)

@@ -90,14 +90,15 @@ def medians(contenders: Mapping[Any, Timed], samples: int = SAMPLES) -> dict[Any
     return {name: statistics.median(times) for name, times in taken.items()}
 
 
-def host_seconds(call: Callable[[], Any], calls: int = 200, samples: int = 15) -> float:
-    """The host's time for one call, in runs too short to fill the GPU's queue."""
-    times = []
-    call()
+def host_seconds(calls: Sequence[Callable[[], Any]], repeats: int = 200, samples: int = 45) -> list[float]:
+    """The host's time for each call. They take turns, in runs too short to fill the GPU's queue."""
+    taken: list[list[float]] = [[] for _ in calls]
     for _ in range(samples):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
+        for call, times in zip(calls, taken):
             call()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(repeats):
+                call()
+            times.append((time.perf_counter() - start) / repeats)
+    return [statistics.median(times) for times in taken]

@@ -132,11 +132,9 @@ class Kernel:
                 kernel[geometry.grid, geometry.block, 0, geometry.shared_bytes](*args)
                 return
             binding = self._last
-            if binding and len(args) == binding.guarded_count and not retyped and binding.guard(*args):
-                pointers = [*map(binding.pointer, args)]
-                if pointers == binding.sound_pointers or binding.are_sound(pointers):
-                    binding.launch(geometry, chosen, args, pointers)
-                    return
+            if binding and (locate := binding.locate) and len(args) == binding.count and not retyped:  # noqa: SIM102
+                if pointers := locate(*args):
+                    return binding.launch(geometry, chosen, args, pointers)
             values, signatures = [], [retyped]
             for arg in args:
                 value, signature = readers[type(arg)](arg)

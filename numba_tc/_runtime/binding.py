@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import functools
-import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -118,6 +117,17 @@ def _leaf_types(types: Sequence[ArgumentType]) -> list[ArgumentType]:
     ]
 
 
+@dataclass(slots=True)
+class _Prepared:
+    """One thread uses it at a time."""
+
+    launch: Launch
+    fill: Callable[..., None]
+    probe: ContextProbe
+    values: list[Any] | None = None
+    """What it was last filled with."""
+
+
 class Binding:
     """A kernel made ready for arguments of one signature. It keeps none of them, and threads may share it."""
 
@@ -159,25 +169,12 @@ class Binding:
             self._first = list(views)[first] if direct else None
         self._first_is_map = self._first is not None and isinstance(leaves[self._first], TensorMap)
         are_all_arrays = self._first is not None and all(map(_is_array, args))
-        self.guarded_count: int | None = None
-        """If `guard` can tell whether other arguments suit, their number. `pointer` gives their values."""
-        if are_all_arrays and (guard := self._library.guard(args)):
-            self.guarded_count, self.guard, self.pointer = len(args), guard, self._library.pointer
-            self.sound_pointers = [view.pointer for view in views.values()]
-            """The last that `are_sound` let through."""
-            self._least_pointer = max(self.sound_pointers) // 2
-            self._misalignment = max(view.dtype.numpy.alignment for view in views.values()) - 1
+        self.locate = self._library.locator(args) if are_all_arrays else None
+        """Given `count` other arguments, their values if it is quick to tell that they suit."""
+        self.count = len(args)
         self._idle = [self._new_launch()]
 
-    def are_sound(self, pointers: list[int]) -> bool:
-        """Whether they are aligned, and far from 0, where a freed tensor's is. If not, `readers` decide."""
-        bits = functools.reduce(operator.or_, pointers)
-        if bits & self._misalignment or min(pointers) < self._least_pointer:
-            return False
-        self.sound_pointers = pointers
-        return True
-
-    def _new_launch(self) -> tuple[Launch, Callable[..., None], ContextProbe]:
+    def _new_launch(self) -> _Prepared:
         kinds = {ArrayType: dtypes.pointer, TensorMapType: parameters.TENSOR_MAP}
         cells = Cells(each if isinstance(each, DType) else kinds[type(each)] for each in self._leaf_types)
         listed = Parameters()
@@ -186,7 +183,7 @@ class Binding:
                 listed.add_array(cells.addresses[index], *self._geometries[index], each.dtype)
             else:
                 listed.addresses += cells.parameters(index)
-        return Launch(self._function, listed), cells.fill, ContextProbe()
+        return _Prepared(Launch(self._function, listed), cells.fill, ContextProbe())
 
     def launch(
         self,
@@ -214,9 +211,12 @@ class Binding:
             prepared = self._idle.pop()
         except IndexError:
             prepared = self._new_launch()
-        launch, fill, probe = prepared
+        launch, probe = prepared.launch, prepared.probe
         try:
-            fill(*values)
+            if values is not prepared.values:
+                prepared.values = None
+                prepared.fill(*values)
+                prepared.values = values
             if geometry is not launch.geometry or handle != launch.stream:
                 launch.configure(geometry, handle)
             probe.read()

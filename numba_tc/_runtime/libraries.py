@@ -7,7 +7,6 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +22,8 @@ from numba_tc._strides import Sizes, row_major
 
 Identity = tuple[int, Hashable]
 """An array's pointer, and a signature of everything else that a plan may depend on."""
-Guard = Callable[..., bool]
+Guard = Callable[..., object]
+Locator = Callable[..., list[int] | None]
 
 _MOST_SEEN = 4096
 
@@ -52,6 +52,10 @@ class Library:
 
         It keeps none of the arrays.
         """
+        return None
+
+    def locator(self, arrays: Sequence[Any]) -> Locator | None:
+        """A guard that answers with the objects' pointers, in the same list while they stay the same."""
         return None
 
     def stream(self, array: Any, device: int) -> int:
@@ -161,15 +165,6 @@ def token(signature: Hashable) -> object:
     return object()
 
 
-@dataclass(slots=True)
-class _Member:
-    """What a guard wants of one CuPy array, and the latest that had it, which only a new shape can change."""
-
-    latest: Callable[[], Any]
-    shape: Sizes
-    signature: Hashable
-
-
 class CuPy(Library):
     direct = has_current_stream = True
 
@@ -200,19 +195,29 @@ class CuPy(Library):
         data = array.data
         return array.shape, array.strides, array.dtype, data.device_id, data.ptr & 15
 
-    def guard(self, arrays: Sequence[Any]) -> Guard | None:
+    def locator(self, arrays: Sequence[Any]) -> Locator:
+        """An array that it has just seen need only have kept its shape."""
         kind, signature = self._cupy.ndarray, self._signature
-        members = [_Member(weakref.ref(array), array.shape, signature(array)) for array in arrays]
+        signatures = [*map(signature, arrays)]
+        seen = [(index, weakref.ref(array), array.shape) for index, array in enumerate(arrays)]
+        latest = seen, [*map(self.pointer, arrays)]
 
-        def are_alike(*items: Any) -> bool:
-            for item, member in zip(items, members):
-                if item is None or member.latest() is not item or item.shape != member.shape:
-                    if not isinstance(item, kind) or signature(item) != member.signature:
-                        return False
-                    member.latest = weakref.ref(item)
-            return True
+        def locate(*items: Any) -> list[int] | None:
+            nonlocal latest
+            seen, pointers = latest
+            for index, array, shape in seen:
+                item = items[index]
+                if item is None or array() is not item or item.shape != shape:
+                    if not isinstance(item, kind) or signature(item) != signatures[index]:
+                        return None
+                    seen, pointers = seen.copy(), pointers.copy()  # other threads may be reading them
+                    seen[index], pointers[index] = (index, weakref.ref(item), shape), item.data.ptr
+                    latest = seen, pointers
+            return pointers
 
-        return are_alike
+        return locate
+
+    guard = locator
 
     def stream(self, array: Any, device: int) -> int:
         return self._current_stream(device).ptr
@@ -256,7 +261,8 @@ class PyTorch(Library):
                 "got a tensor that requires grad, but records no gradient: "
                 "pass tensor.detach(), or call under torch.no_grad()"
             )
-        dtype, plain = dtypes.of(array.dtype), array.resolve_conj().resolve_neg()
+        # Detached, it holds on to this memory even if the user's tensor is given other memory.
+        dtype, plain = dtypes.of(array.dtype), array.detach().resolve_conj().resolve_neg()
         strides = tuple([step * dtype.nbytes for step in plain.stride()])
         view = View(plain.data_ptr(), tuple(plain.shape), strides, dtype, None, False, plain, reuse="stream")
         if array.is_cuda:
@@ -297,6 +303,26 @@ class PyTorch(Library):
         if any(array.requires_grad for array in arrays):
             return lambda *items: not is_recording() and are_alike(*items)
         return are_alike
+
+    def locator(self, arrays: Sequence[Any]) -> Locator:
+        """The guards do not see that a pointer is misaligned, or near 0, where a freed tensor's is."""
+        are_alike, pointer = self.guard(arrays), self.pointer
+        latest = [*map(pointer, arrays)]
+        least, misalignment = max(latest) // 2, max(array.element_size() for array in arrays) - 1
+
+        def locate(*items: Any) -> list[int] | None:
+            nonlocal latest
+            if not are_alike(*items):
+                return None
+            known, pointers = latest, [*map(pointer, items)]
+            if pointers == known:
+                return known
+            if functools.reduce(operator.or_, pointers) & misalignment or min(pointers) < least:
+                return None
+            latest = pointers
+            return pointers
+
+        return locate
 
     def stream(self, array: Any, device: int) -> int:
         return self._torch._C._cuda_getCurrentRawStream(device)  # The public spelling takes 4 µs.

@@ -228,6 +228,16 @@ def test_tensor_maps_follow_their_arrays(hopper):
         assert_array_equal(call([array], (view_of(array).pointer,))[0].copy_to_host(), host[1:5])
 
 
+def test_a_tensor_map_keeps_the_memory_that_it_was_made_from(hopper, torch):
+    parameter = torch.nn.Parameter(torch.ones(4, 8, device="cuda"))
+    with torch.no_grad():
+        mapped = tma.tensor_map(parameter, (4, 8))
+    parameter.data = torch.empty(0, device="cuda")
+    outs = [torch.zeros(4, 8, device="cuda") for _ in range(8)]  # One would take its place.
+    first_box[1, 1](mapped, outs[-1])
+    assert [out.sum().item() for out in outs] == [0] * 7 + [32]
+
+
 def test_a_call_replays_on_other_arrays_from_many_threads():
     call = planned([tc.to_device(numbers(5, 3))])
 

@@ -1,5 +1,8 @@
 """PyTorch, CuPy and JAX arrays, and what else only a real GPU can show."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -112,6 +115,21 @@ def test_a_launch_notices_each_change_in_its_cupy_arrays(cupy):
     corner[1, 1](x, out)
     with pytest.raises(ValueError, match="aligned"):
         corner[1, 1](cupy.ndarray(x.shape, x.dtype, cupy.zeros(13).data + 4), out)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_threads_launch_one_kernel_on_arrays_of_their_own(request, library):
+    module = request.getfixturevalue(library)
+    with module.device("cuda") if library == "torch" else contextlib.nullcontext():
+        pairs = [(module.full((2, 3), float(index)), module.zeros((2, 3))) for index in range(4)]
+
+    def launch_often(pair):
+        for _ in range(500):
+            accumulate[1, 32](*pair)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(launch_often, pairs))
+    assert [out.sum().item() for _, out in pairs] == [0, 3000, 6000, 9000]
 
 
 def test_torch_lazy_views(torch):
