@@ -155,7 +155,7 @@ def _float64_fragments(
 
 
 def _multiply_complex(a: SharedTile | RegisterTile, b: SharedTile, acc: RegisterTile) -> RegisterTile:
-    """As two real products of twice the depth.
+    """As a real product of twice the height and twice the depth.
 
     (re a  -im a)  @  (re b)  =  (re ab)
     (im a   re a)     (im b)     (im ab)
@@ -173,31 +173,32 @@ def _multiply_complex(a: SharedTile | RegisterTile, b: SharedTile, acc: Register
         )
     shape, sums = _shape_for(part, part, part, 2 * a.shape[1]), list(acc.elements)
     a_type, b_type = (mma.fragment(role, shape, part) for role in "ab")
-    # The parts take turns along K, in the runs that ptxas loads or widens into place without moves.
-    run = 1 if a.dtype is dtypes.complex128 else shape[2] // 4
     of_a = functools.cache(functools.partial(_wide_element, a, "a", row))
     of_b = functools.cache(functools.partial(_wide_element, b, "b", column))
 
-    def numbers(load: Any, kind: FragmentType, start: int, k: int) -> list[tuple[list[Value], int]]:
-        """For each element of a fragment, a complex number's parts, and which has its turn."""
-        places = _slots(kind, start, k)
-        return [(load(line, slot // (2 * run) * run + slot % run), slot // run % 2) for line, slot in places]
-
-    def lefts(top: int, k: int) -> list[Fragment]:
-        pairs = numbers(of_a, a_type, top, k)
-        upper = [-imaginary if turn else real for (real, imaginary), turn in pairs]
-        return [a_type.holding(upper), a_type.holding([parts[1 - turn] for parts, turn in pairs])]
+    def left(top: int, k: int) -> Fragment:
+        """Of 8 rows. Half of its registers are in the order of a load, so ptxas moves only the others."""
+        elements = []
+        for lower, slot in _slots(a_type, 0, k):
+            real, imaginary = of_a(top, slot // 2)
+            elements.append(((real, imaginary), (_negated(imaginary), real))[slot % 2][lower // 8])
+        return a_type.holding(elements)
 
     for k in range(0, 2 * a.shape[1], shape[2]):
-        rows = [lefts(16 * acc.grid[0] * i, k) for i in range(down)]
+        lefts = [(i, half, left(16 * acc.grid[0] * i + 8 * half, k)) for i in range(down) for half in (0, 1)]
         for j in range(across):
-            y = b_type.holding([parts[turn] for parts, turn in numbers(of_b, b_type, 8 * j, k)])
-            for i, xs in enumerate(rows):
-                block = slice(4 * (i * across + j), 4 * (i * across + j + 1))
-                totals = zip(*(split(z, part) for z in sums[block]))
-                products = [_block_product(x, y, total, part) for x, total in zip(xs, totals)]
-                sums[block] = [join(pair, acc.dtype) for pair in zip(*products)]
+            y = b_type.holding([of_b(line, slot // 2)[slot % 2] for line, slot in _slots(b_type, 8 * j, k)])
+            for i, half, x in lefts:
+                first = 4 * (i * across + j) + 2 * half
+                reals, imaginaries = zip(*(split(z, part) for z in sums[first : first + 2]))
+                totals = _block_product(x, y, reals + imaginaries, part)
+                sums[first : first + 2] = [join(pair, acc.dtype) for pair in zip(totals[:2], totals[2:])]
     return acc.holding(sums)
+
+
+def _negated(value: Value) -> Value:
+    """By its sign bit. A float64 instruction would queue behind the products, which use the same unit."""
+    return bitcast(bitcast(value, dtypes.int64) ^ -(2**63), dtypes.float64)
 
 
 def _load(
