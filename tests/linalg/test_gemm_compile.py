@@ -47,7 +47,7 @@ def ptx_of(*args, **keywords):
 
 def test_a_float32_epilogue_has_no_float64_instruction():
     ptx = ptx_of(ones(4, 8), ones(8, 4), alpha=0.5, epilogue=(activations, 2.0, 3, tc.ROW))
-    assert "div.full.f32" in ptx
+    assert "rcp.approx.ftz.f32" in ptx
     assert not re.findall(r".*\.f64.*", ptx)
 
 

@@ -108,6 +108,22 @@ def test_roots_and_quotients_that_python_treats_otherwise(bench, dtype, epilogue
     np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
+def test_a_float32_quotient_is_within_two_units_over_the_whole_range(bench, rng):
+    edges = np.float32([0, 1e-45, 1.1e-38, 1.2e-38, 0.75, 1, 3, 2.0**126, 2.0**127, 3e38, np.inf, np.nan])
+    edges, rows = np.concatenate([edges, -edges]), 2**16 if bench.is_gpu else 48
+    x, y = rng.integers(0, 2**32, (2, rows, len(edges)), np.uint32).view(np.float32)
+    x[: len(edges)], y[: len(edges)] = np.meshgrid(edges, edges)
+    got = bench.gemm(
+        ones(rows, 1), ones(1, len(edges)), epilogue=(lambda _, x, y: x / y, x, y), out_dtype=x.dtype
+    )
+    with np.errstate(all="ignore"):
+        expected = x / y
+    is_number = ~np.isnan(expected)
+    assert_equal(np.isnan(got), ~is_number)
+    assert_equal(np.signbit(got[is_number]), np.signbit(expected[is_number]))
+    assert abs(got.view(np.int32) - expected.view(np.int32))[is_number].max() <= 2
+
+
 def test_a_quotient_of_integers_is_no_error_on_padding(bench):
     a, counts = ones(5, 16, dtype=np.int8), np.full((5, 5), 4)
     bench.check(np.full((5, 5), 4), a, a.T, epilogue=(lambda x, count: x / count, counts))
