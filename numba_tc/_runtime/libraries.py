@@ -199,7 +199,7 @@ class CuPy(Library):
         """An array that it has just seen need only have kept its shape."""
         kind, signature = self._cupy.ndarray, self._signature
         signatures = [*map(signature, arrays)]
-        seen = [(index, weakref.ref(array), array.shape) for index, array in enumerate(arrays)]
+        seen: list[Any] = [(index, weakref.ref(array), array.shape) for index, array in enumerate(arrays)]
         latest = seen, [*map(self.pointer, arrays)]
 
         def locate(*items: Any) -> list[int] | None:

@@ -41,8 +41,16 @@ class Ring(Struct):
     @operation
     def acquire(self, nbytes: Scalar) -> None:
         """In the one thread that copies: wait until the stage is free, and expect `nbytes` for it."""
-        mbarrier.wait(self._empty[self.stage], self._parity ^ 1)
+        self.wait_until_free()
         mbarrier.arrive_expect_tx(self.barrier, nbytes)
+
+    @operation
+    def wait_until_free(self) -> None:
+        """The first half of `acquire`, for a producer whose whole warp runs the loop.
+
+        A lane that waits alone while the rest go on spins, which takes issue slots from other warps.
+        """
+        mbarrier.wait(self._empty[self.stage], self._parity ^ 1)
 
     @operation
     def wait(self) -> None:

@@ -333,3 +333,15 @@ def test_float32_beside_float16_is_widened_in_parts(simulator, rng):
 def test_float32_is_widened_only_where_that_is_fast_and_allowed(name, precision, widens):
     a, gpu = ones(64, 64, dtype=np.float32), dataclasses.replace(H100, name=name)
     assert bool(hoppers(tc.linalg.plan(a, a, precision=precision, gpu=gpu))) == widens
+
+
+@pytest.mark.parametrize(("k", "blocks"), [(40, 1), (100, 2), (190, 1)])
+def test_a_reduction_keeps_its_tile_of_a_until_the_next_row(bench, rng, k, blocks):
+    m, n = (70000, 3000) if bench.is_gpu else (520 * blocks, 1000 if k < 64 else 500)
+    a, b = small_integers(rng, (m, k), np.float16), small_integers(rng, (k, n), np.float16)
+
+    def is_wanted(config, design):
+        is_kept = design.stages % math.ceil(k / 64) == 0 and design.stages < 8
+        return is_kept and config == Hopper((256, 128), cluster=(blocks, 1))
+
+    assert check(bench, is_wanted, (wide(a) @ wide(b).sum(1),), a, b, op=("sum",)) > 1

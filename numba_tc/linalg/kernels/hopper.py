@@ -21,7 +21,7 @@ from typing import Any
 from numba import cuda
 
 import numba_tc as tc
-from numba_tc import cluster, staged, tile, tma, warp
+from numba_tc import cluster, mbarrier, staged, tile, tma, warp
 from numba_tc.linalg.outputs import Output
 from numba_tc.linalg.relay import hand_over, take_over
 from numba_tc.linalg.schedule import Schedule
@@ -76,6 +76,7 @@ def build(design: Design) -> Any:
     (m, n, k), (down, across) = schedule.tile, schedule.cluster
     a_dtype, b_dtype, accumulator = design.dtypes
     blocks = down * across
+    sharing_a = across, down  # so many blocks, whose ranks are so far apart
     teams = consumers if design.alternate else 1  # how many jobs a block has in hand
     rows = m * teams // consumers  # of one consumer
     is_float64 = staged.part_of(accumulator) is staged.float64  # wgmma has none, so that is mma.sync
@@ -108,16 +109,21 @@ def build(design: Design) -> Any:
             if warp.index() == 4 * consumers:
                 for number in range(first, jobs, clusters):
                     job = schedule.job(work, number)
+                    # Along a row of tiles, if each stage always gets the same step, it has a's part already.
+                    keeps_a = schedule.reduces and stages % job.steps == 0
                     for count in range(job.tiles):
                         column = job.column + count * n
+                        needs_a = not keeps_a or count * job.steps < stages
                         for step in range(job.steps):
                             a_tile = a[ring.stage].part((0, 0), (design.loaded_rows, k))
                             b_tile, barrier = b[ring.stage], ring.barrier
                             a_corner = job.a_matrix, job.row, job.k + step * k
                             b_corner = job.b_matrix, job.k + step * k, column
+                            ring.wait_until_free()
                             if warp.elect():
-                                ring.acquire(a_tile.nbytes + b_tile.nbytes)
-                                tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=(across, down))
+                                mbarrier.arrive_expect_tx(barrier, needs_a * a_tile.nbytes + b_tile.nbytes)
+                                if needs_a:
+                                    tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=sharing_a)
                                 tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
                         writer.prefetch(job.matrix, job.row, column)

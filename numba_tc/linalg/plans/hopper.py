@@ -25,7 +25,6 @@ from numba_tc.linalg.sending import STRIP_ROWS
 
 _STEP_BYTES = 128
 _LONG_K = 256
-_MOST_STAGES = 16
 _LARGEST_STEP = 2**31 - 1
 _BARRIER_BYTES = 1024
 _MOST_ACCUMULATOR_REGISTERS = {1: (128, 128), 2: (128, 192), 3: (80, 128)}
@@ -99,7 +98,7 @@ class Hopper:
         """How many fit beside an output."""
         lines, depth = self.tile[0] + self._loaded_columns(product), self._schedule(product).tile[2]
         room = product.gpu.target.shared_bytes - _BARRIER_BYTES - output.shared_bytes
-        return min(room // (lines * depth * product.dtypes[0].nbytes), _MOST_STAGES)
+        return room // (lines * depth * product.dtypes[0].nbytes)
 
     def _output(self, product: Product, part: Problem) -> Output:
         simplest = product.output(part, 4 * self.consumers, 4, (self._rows // 4, self.tile[1]))
@@ -107,7 +106,8 @@ class Hopper:
         if simplest.operand_registers > max(spare, 64) - (32 if product.is_in_float64 else 0):
             simplest = replace(simplest, is_crowded=True)
         order = "col" if self.swapped else "row"
-        output = hopper_outputs.fitted(simplest, part, order, functools.partial(self._stages, product))
+        steps = self._schedule(product).counts(product.problem)[2]
+        output = hopper_outputs.fitted(simplest, part, order, functools.partial(self._stages, product), steps)
         if self.roles != "share" or product.promotes or product.is_in_float64:
             return output  # Turns hide the stores anyway, and the others have no registers to spare.
         return hopper_outputs.deferring(
@@ -116,9 +116,10 @@ class Hopper:
 
     def _design(self, product: Product, part: Problem) -> hopper.Design:
         schedule, output = self._schedule(product), self._output(product, part)
-        stages, steps = self._stages(product, output), schedule.counts(product.problem)[2]
-        if output.prefetched:  # The producer prefetches them, and from many tiles ahead they would leave L2.
-            stages = min(stages, max(2, steps))
+        _, columns, steps = schedule.counts(product.problem)
+        stages = min(self._stages(product, output), hopper_outputs.useful_stages(output, steps))
+        if schedule.reduces and steps <= stages <= columns * steps // 2:
+            stages -= stages % steps  # which then keep a's tile for a whole row of tiles
         return hopper.Design(
             schedule,
             output,

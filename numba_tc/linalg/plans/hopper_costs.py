@@ -126,19 +126,27 @@ def _multiplying(product: Product, design: Design, fitted: Constants) -> float:
     return max(_wgmmas(design) * n / 2, _reading(design)) * pauses
 
 
+def _share_of_a(product: Product, design: Design) -> float:
+    """That is loaded. The stages may keep it for a reduction's row of tiles."""
+    if not design.schedule.reduces:
+        return 1
+    _, tiles, steps = design.schedule.counts(product.problem)
+    return 1 if design.stages % steps else min(design.stages / (tiles * steps), 1)
+
+
 def _loading(product: Product, design: Design, fitted: Constants) -> float:
     """One step's copies. TMA goes by lines, however short or badly placed they are."""
     (_, multiplied, k), (down, across) = design.schedule.tile, design.schedule.cluster
     m, n, size = design.loaded_rows, design.loaded_columns, product.dtypes[0].nbytes
     line_of_b = fitted.requested_line_of_b + fitted.misplaced_line * (multiplied < n)
-    sides = (m, across, fitted.requested_line_of_a), (n, down, line_of_b)
-    cycles = fitted.received_line * (m + n) * k * size / _LINE_BYTES
-    for (side, sharers, line), has_k_contiguous, straddles in zip(
+    sides = (m, across, fitted.requested_line_of_a, _share_of_a(product, design)), (n, down, line_of_b, 1.0)
+    cycles = 0.0
+    for (side, sharers, line, share), has_k_contiguous, straddles in zip(
         sides, product.have_k_contiguous, product.straddle_lines
     ):
         width = panel_width((k if has_k_contiguous else side) * size)
         line += fitted.straddling_line * straddles + fitted.short_line * (width < _LINE_BYTES)
-        cycles += line * side * k * size / width / sharers
+        cycles += share * side * k * size * (fitted.received_line / _LINE_BYTES + line / width / sharers)
     return cycles
 
 

@@ -16,19 +16,26 @@ from numba_tc.linalg.problem import Problem
 from numba_tc.linalg.sending import STRIP_ROWS, Route
 
 _MOST_BUFFERED_COLUMNS = 256
+_MOST_STAGES = 16
 _SECTOR_BYTES = 32
 
 
-def fitted(output: Output, part: Problem, order: str, stages: Callable[[Output], int]) -> Output:
+def useful_stages(output: Output, steps: int) -> int:
+    """The producer prefetches the epilogue's operands, and from many tiles ahead they would leave L2."""
+    return min(max(2, steps), _MOST_STAGES) if output.prefetched else _MOST_STAGES
+
+
+def fitted(output: Output, part: Problem, order: str, stages: Callable[[Output], int], steps: int) -> Output:
     """Shared memory goes to three stages, then to the epilogue's operands, then to further stages."""
     for index in _matrix_operands(part):
         with_it = replace(output, prefetched=(*output.prefetched, index))
         output = with_it if with_it.has_whole_pieces and stages(with_it) >= 3 else output
-    if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4):
+    useful = useful_stages(output, steps)
+    if stages(output) < min(stages(narrow := replace(output, strip_bytes=64)), 4, useful):
         output = narrow
     if not output.stored:
         return output
-    least = min(stages(output), 5)
+    least = min(stages(output), 5, useful)
     if packing.can_store(part.results, order):
         for each in _ways_to_cut(output, part, order):
             for buffers in range(min(each.strips, _MOST_BUFFERED_COLUMNS // each.strip[1]), 0, -1):
