@@ -53,13 +53,8 @@ class Elementwise(Struct):
         )
 
     def _combine(self, function: Callable[..., Any], *operands: Any) -> Any:
-        # Numba types `1 / n` as float64, so a scalar beside a float matrix is as weak as a literal.
         dtype = self.elements[0].dtype
-        if dtype.kind in _INEXACT:
-            operands = tuple(
-                cast(item, _as_precise(item.dtype, dtype)) if isinstance(item, Value) else item
-                for item in operands
-            )
+        operands = tuple(_weakened(item, dtype) if isinstance(item, Value) else item for item in operands)
         are_scalars = [is_scalar(item) for item in operands]
         arrangement, rows = self._rows(operands)
         results = [function(*row) for row in rows]
@@ -84,6 +79,10 @@ class Elementwise(Struct):
         and where either is complex, to this precision.
         """
         dtype = self.elements[0].dtype
+        if dtype.kind not in _INEXACT:  # Nothing rounds the result, so a literal must not narrow it.
+            operands = tuple(
+                cast(x, dtypes.of(type(x))) if type(x) in (float, complex) else x for x in operands
+            )
         arrangement, rows = self._rows((self, *operands))
         results = [call(function, *(_widened(scalar) for scalar in row)) for row in rows]
         if not isinstance(results[0], Value):
@@ -99,6 +98,13 @@ class Elementwise(Struct):
         """The elements converted as in C: floats round to nearest even, and truncate to integers."""
         wanted: DType = dtypes.of(dtype)
         return self._with_elements(cast_all(self.elements, wanted))
+
+
+def _weakened(scalar: Value, dtype: DType) -> Value:
+    """Numba gives Python's numbers 64 bits. Beside a matrix of `dtype` they count as literals do."""
+    if dtype.kind in _INEXACT:
+        return cast(scalar, _as_precise(scalar.dtype, dtype))
+    return cast(scalar, dtype) if dtype.is_integer and scalar.dtype is dtypes.int64 else scalar
 
 
 def _as_precise(other: DType, dtype: DType) -> DType:

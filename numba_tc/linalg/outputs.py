@@ -287,8 +287,7 @@ class Writer(Struct):
             if not output.is_paired:
                 return held[row, column]
             real = column + column // 8 * 8
-            complex_dtype = staged.complex64 if acc.dtype is staged.float32 else staged.complex128
-            return staged.join([held[row, real], held[row, real + 8]], complex_dtype)
+            return staged.join([held[row, real], held[row, real + 8]], staged.complex_of(acc.dtype))
 
         self._wait_for_operands()
         for block, top in enumerate(output.tops):

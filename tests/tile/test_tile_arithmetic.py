@@ -165,6 +165,25 @@ def test_scalars_compile_to_arithmetic_in_the_precision_of_the_tile(dtype):
 
 
 @tc.jit
+def integers_with_scalars(x, n, y):
+    value = tile.load(x, (0, 0), (16, 8), 1)
+    for _ in range(n):
+        value = value * n + 1
+    tile.store(y, (0, 0, 0), value)
+    tile.store(y, (1, 0, 0), value.map(lambda each, by: each * by, 1 / n))
+    tile.store(y, (2, 0, 0), value.map(lambda each, by: each * by, 1 / 3))
+
+
+def test_an_integer_tile_takes_literals_and_variables_alike(machine, rng):
+    x, y = rng.integers(-(2**31), 2**31, (16, 8), np.int32), np.zeros((3, 16, 8))
+    tc.compile(integers_with_scalars, x, 3, y)  # The loop needs the tile to keep its dtype.
+    value = ((x * 3 + 1) * 3 + 1) * 3 + 1
+    assert_array_equal(
+        run(machine, integers_with_scalars, 32, x, 3, y), [value, value * (1 / 3), value * (1 / 3)]
+    )
+
+
+@tc.jit
 def negated(x, y):
     tile.store(y, (0, 0), -tile.load(x, (0, 0), (16, 8), 1))
 
