@@ -102,3 +102,17 @@ def emit(builder: Any, instruction: Instruction, inputs: Mapping[str, Any]) -> d
         held = [_retyped(builder, value, llvm_type(operand.dtype), operand.dtype) for value in registers]
         outputs[name] = held[0] if operand.count is None else held
     return outputs
+
+
+class _LoopNode(ir.MDValue):
+    """Metadata that may contain itself."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment,unused-ignore]
+
+
+def loop_hint(module: Any, request: str) -> Any:
+    """The "llvm.loop" metadata for the branches back to one loop's start."""
+    loop = module.add_metadata([f"loop {len(module.metadata)}"])
+    loop.operands = (loop, module.add_metadata([request]))  # a loop's node names itself
+    loop.__class__ = _LoopNode
+    return loop

@@ -50,7 +50,13 @@ class DryRun(Backend):
         if_true()
         return if_false()
 
-    def loop(self, condition: Callable[..., Any], body: Callable[..., Any], carried: Sequence[Value]) -> Any:
+    def loop(
+        self,
+        condition: Callable[..., Any],
+        body: Callable[..., Any],
+        carried: Sequence[Value],
+        may_unroll: bool,
+    ) -> Any:
         condition(carried)
         return body(carried)
 

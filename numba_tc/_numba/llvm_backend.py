@@ -210,7 +210,13 @@ class LlvmBackend(Backend):
         self._arrive(merged, *arrivals[1])
         return merged
 
-    def loop(self, condition: Callable[..., Any], body: Callable[..., Any], carried: Sequence[Value]) -> Any:
+    def loop(
+        self,
+        condition: Callable[..., Any],
+        body: Callable[..., Any],
+        carried: Sequence[Value],
+        may_unroll: bool,
+    ) -> Any:
         builder, before = self.builder, self.builder.block
         head, inside, after = (builder.append_basic_block(name) for name in ("loop", "loop.body", "loop.end"))
         builder.branch(head)
@@ -219,7 +225,9 @@ class LlvmBackend(Backend):
         builder.cbranch(condition(current).raw, inside, after)
         builder.position_at_end(inside)
         self._arrive(current, body(current), builder.block)
-        builder.branch(head)
+        back = builder.branch(head)
+        if not may_unroll:
+            back.set_metadata("llvm.loop", assembly.loop_hint(builder.module, "llvm.loop.unroll.disable"))
         builder.position_at_end(after)
         return current
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from llvmlite import ir
 from numba import cuda
 from numba.cuda import types
 from numba.cuda.extending import intrinsic
@@ -13,6 +12,7 @@ from numba.cuda.extending import intrinsic
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
 from numba_tc._isa.instruction import Instruction, result
+from numba_tc._numba.assembly import loop_hint
 from numba_tc._numba.boxing import unbox
 from numba_tc._numba.declarations import KernelLibrary
 from numba_tc._numba.numba_types import PlacedArray
@@ -50,10 +50,7 @@ def unroll_this_loop(typing_context: Any) -> Any:
     """Stands in a loop's first block. LLVM wants the request on the branches back to it, which come later."""
 
     def lower(context: Any, builder: Any, typed: Any, args: Any) -> None:
-        module, head = builder.module, builder.block
-        loop = module.add_metadata([f"loop {len(module.metadata)}"])
-        loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.full"]))  # a loop's node names itself
-        loop.__class__ = _LoopNode
+        head, loop = builder.block, loop_hint(builder.module, "llvm.loop.unroll.full")
         set_terminator = builder._set_terminator
 
         def set_tagged_terminator(terminator: Any) -> Any:
@@ -84,12 +81,6 @@ def next_in_range(typing_context: Any, iterator: Any) -> Any:
         return pair._getvalue()
 
     return types.Pair(iterator.yield_type, types.boolean)(iterator), lower
-
-
-class _LoopNode(ir.MDValue):
-    """Metadata that may contain itself."""
-
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment,unused-ignore]
 
 
 @intrinsic

@@ -208,6 +208,7 @@ class Batch(Backend):
         condition: Callable[[Sequence[Value]], Value],
         body: Callable[[Sequence[Value]], Sequence[Value]],
         carried: Sequence[Value],
+        may_unroll: bool,
     ) -> Sequence[Value]:
         entered = self.lanes
         with self.only(entered):

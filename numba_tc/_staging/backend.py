@@ -115,6 +115,7 @@ class Backend(ABC):
         condition: Callable[[Sequence[Value]], Value],
         body: Callable[[Sequence[Value]], Sequence[Value]],
         carried: Sequence[Value],
+        may_unroll: bool,
     ) -> Sequence[Value]:
         """`while condition(carried): carried = body(carried)`, in each thread."""
 

@@ -41,7 +41,9 @@ def branch(condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T
     return unflatten(forms[0], iter(leaves))
 
 
-def repeat_while(condition: Callable[[T], Value], body: Callable[[T], T], carried: T) -> T:
+def repeat_while(
+    condition: Callable[[T], Value], body: Callable[[T], T], carried: T, *, may_unroll: bool = True
+) -> T:
     """`while condition(carried): carried = body(carried)`. What changes must be `Value`s from the start."""
     form, leaves = flatten(carried)
 
@@ -51,7 +53,7 @@ def repeat_while(condition: Callable[[T], Value], body: Callable[[T], T], carrie
             raise UsageError("needs a loop's body to return values of the types that it was given")
         return next_leaves
 
-    final = active().loop(lambda current: condition(unflatten(form, iter(current))), step, leaves)
+    final = active().loop(lambda current: condition(unflatten(form, iter(current))), step, leaves, may_unroll)
     return unflatten(form, iter(final))
 
 
@@ -61,13 +63,19 @@ def for_range(
     step: Scalar,
     body: Callable[[Value, T], T],
     carried: T = None,  # type: ignore[assignment]
+    *,
+    may_unroll: bool = True,
 ) -> T:
-    """`for i in range(start, stop, step): carried = body(i, carried)`, not unrolled; `step` is positive."""
+    """`for i in range(start, stop, step): carried = body(i, carried)`, where `step` is positive.
+
+    `body` is staged once. With `may_unroll=False` the compiler makes no copies of it either.
+    """
     first = start if isinstance(start, Value) else cast(start, getattr(stop, "dtype", dtypes.int32))
     return repeat_while(
         lambda state: state[0] < stop,
         lambda state: (cast(state[0] + step, first.dtype), body(*state)),
         (first, carried),
+        may_unroll=may_unroll,
     )[1]
 
 

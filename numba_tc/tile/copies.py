@@ -20,7 +20,7 @@ from numba_tc.tile.shared_tiles import PIECE_BYTES, SharedTile, as_shared_tile
 _IN_FLIGHT = 8
 """How many single elements a thread loads before it stores them."""
 
-_MOST_UNROLLED_BOXES = 8
+_MOST_UNROLLED_BOXES = 4
 """Each holds a register for its coordinate, and a thread that only copies has few."""
 
 Place = tuple[Scalar, Scalar]
@@ -243,7 +243,8 @@ def _load_boxes(
 
     is_one_to_a_panel = not any(tile.along_lines(corner)[0] for corner in corners)
     if share > _MOST_UNROLLED_BOXES and blocks == 1 and is_one_to_a_panel:
-        for_range(0, share, 1, lambda number, _: load((number * corners[1][0], number * corners[1][1])))
+        down, across = corners[1]
+        for_range(0, share, 1, lambda number, _: load((number * down, number * across)), may_unroll=False)
         return
     for number in range(share):
         corner: Place = corners[number]
