@@ -4,6 +4,7 @@ import numpy as np
 from numba import cuda
 
 import numba_tc as tc
+from numba_tc import mbarrier, tma
 from numba_tc._call import Call, gpu_for
 from numba_tc._isa import dtypes
 from numba_tc._runtime.libraries import identifiers, view_of
@@ -22,6 +23,20 @@ def accumulate(source, total):
     for row in range(cuda.grid(1), source.shape[0], cuda.gridsize(1)):
         for column in range(source.shape[1]):
             total[row, column] += source[row, column]
+
+
+@tc.jit
+def first_box(source, out):
+    box = cuda.shared.array((4, 8), np.float32)
+    barrier = mbarrier.shared(1)[0]
+    mbarrier.init(barrier, 1)
+    tma.fence()
+    mbarrier.arrive_expect_tx(barrier, source.nbytes)
+    tma.load(box, source, (0, 0), barrier)
+    mbarrier.wait(barrier, 0)
+    for row in range(4):
+        for column in range(8):
+            out[row, column] = box[row, column]
 
 
 def planned(arrays):

@@ -9,10 +9,19 @@ import pytest
 from numba import cuda
 from numba.cuda.core.errors import TypingError
 from numpy.testing import assert_array_equal
-from runtime_kernels import AS_USERS_HOLD_THEM, accumulate, numbers, planned, run, scale, scaled_transpose
+from runtime_kernels import (
+    AS_USERS_HOLD_THEM,
+    accumulate,
+    first_box,
+    numbers,
+    planned,
+    run,
+    scale,
+    scaled_transpose,
+)
 
 import numba_tc as tc
-from numba_tc import cluster, mbarrier, tile, tma
+from numba_tc import cluster, tile, tma
 from numba_tc._call import Call, gpu_for
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.program import Program
@@ -200,20 +209,6 @@ def test_clusters(hopper):
     assert 0 < gpu.clusters(4) <= gpu.multiprocessors // 4
 
 
-@tc.jit
-def first_box(source, out):
-    box = cuda.shared.array((4, 8), np.float32)
-    barrier = mbarrier.shared(1)[0]
-    mbarrier.init(barrier, 1)
-    tma.fence()
-    mbarrier.arrive_expect_tx(barrier, source.nbytes)
-    tma.load(box, source, (0, 0), barrier)
-    mbarrier.wait(barrier, 0)
-    for row in range(4):
-        for column in range(8):
-            out[row, column] = box[row, column]
-
-
 def test_tensor_maps_follow_their_arrays(hopper):
     hosts = [numbers(6, 8), -numbers(6, 8)]
     arrays = [tc.to_device(host) for host in hosts]
@@ -226,16 +221,6 @@ def test_tensor_maps_follow_their_arrays(hopper):
         first_box[1, 1](tma.tensor_map(array, (4, 8)), out)
         assert_array_equal(out.copy_to_host(), host[:4])
         assert_array_equal(call([array], (view_of(array).pointer,))[0].copy_to_host(), host[1:5])
-
-
-def test_a_tensor_map_keeps_the_memory_that_it_was_made_from(hopper, torch):
-    parameter = torch.nn.Parameter(torch.ones(4, 8, device="cuda"))
-    with torch.no_grad():
-        mapped = tma.tensor_map(parameter, (4, 8))
-    parameter.data = torch.empty(0, device="cuda")
-    outs = [torch.zeros(4, 8, device="cuda") for _ in range(8)]  # One would take its place.
-    first_box[1, 1](mapped, outs[-1])
-    assert [out.sum().item() for out in outs] == [0] * 7 + [32]
 
 
 def test_a_call_replays_on_other_arrays_from_many_threads():

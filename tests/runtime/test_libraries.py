@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numpy.testing import assert_array_equal
-from runtime_kernels import accumulate, numbers, planned, run, scale, scaled_transpose
+from runtime_kernels import accumulate, first_box, numbers, planned, run, scale, scaled_transpose
 
 import numba_tc as tc
 
@@ -130,6 +130,16 @@ def test_threads_launch_one_kernel_on_arrays_of_their_own(request, library):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(launch_often, pairs))
     assert [out.sum().item() for _, out in pairs] == [0, 3000, 6000, 9000]
+
+
+def test_a_tensor_map_keeps_the_memory_that_it_was_made_from(hopper, torch):
+    parameter = torch.nn.Parameter(torch.ones(4, 8, device="cuda"))
+    with torch.no_grad():
+        mapped = tc.tma.tensor_map(parameter, (4, 8))
+    parameter.data = torch.empty(0, device="cuda")
+    outs = [torch.zeros(4, 8, device="cuda") for _ in range(8)]  # One would take its place.
+    first_box[1, 1](mapped, outs[-1])
+    assert [out.sum().item() for out in outs] == [0] * 7 + [32]
 
 
 def test_torch_lazy_views(torch):
