@@ -54,7 +54,8 @@ class Elementwise(Struct):
 
     def _combine(self, function: Callable[..., Any], *operands: Any) -> Any:
         dtype = self.elements[0].dtype
-        operands = tuple(_weakened(item, dtype) if isinstance(item, Value) else item for item in operands)
+        if dtype.kind in _INEXACT or function is not operator.truediv:  # integers divide in float64
+            operands = tuple(_weakened(item, dtype) if isinstance(item, Value) else item for item in operands)
         are_scalars = [is_scalar(item) for item in operands]
         arrangement, rows = self._rows(operands)
         results = [function(*row) for row in rows]

@@ -184,6 +184,19 @@ def test_an_integer_tile_takes_literals_and_variables_alike(machine, rng):
 
 
 @tc.jit
+def quotients(x, n, y):
+    value = tile.load(x, (0, 0), (16, 8), 1)
+    tile.store(y, (0, 0, 0), value / n[0])
+    tile.store(y, (1, 0, 0), n[0] / value)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_an_integer_tile_divides_by_a_number_that_its_dtype_cannot_hold(machine, rng, dtype):
+    x, n = rng.integers(1, 128, (16, 8), dtype), np.array([2**32])
+    assert_array_equal(run(machine, quotients, 32, x, n, np.zeros((2, 16, 8))), [x / n, n / x])
+
+
+@tc.jit
 def negated(x, y):
     tile.store(y, (0, 0), -tile.load(x, (0, 0), (16, 8), 1))
 
