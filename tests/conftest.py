@@ -53,6 +53,12 @@ def machine(request):
 
 
 @pytest.fixture
+def hopper():
+    if cuda.get_current_device().compute_capability < (9, 0):
+        pytest.skip("needs sm_90 or later")
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from numba_tc._isa import cluster, targets
-from numba_tc._runtime.driver import Config, api, call, initialize, set_attribute
+from numba_tc._runtime.driver import Config, api, call, check, entry_point, initialize, set_attribute
 from numba_tc._runtime.gpu import Gpu
 from numba_tc._runtime.view import View
 
@@ -123,7 +123,11 @@ def ordinal_of(pointer: int | None) -> int:
     if not pointer:
         return current_ordinal()
     initialize()
-    return call("cuPointerGetAttribute", api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
+    # Some releases of cuda.bindings, 13.3 among them, answer 0 for every device (cuda-python issue 2928).
+    name, ordinal = "cuPointerGetAttribute", ctypes.c_int()
+    attribute = int(api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+    check(entry_point(name, blocks=True)(ctypes.byref(ordinal), attribute, ctypes.c_uint64(pointer)), name)
+    return ordinal.value
 
 
 def device_of(views: Iterable[View]) -> Device:

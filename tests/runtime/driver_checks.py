@@ -50,6 +50,13 @@ def test_operands_choose_the_device_and_the_current_one_stays():
         accumulate[1, 32](x, here)
 
 
+def test_an_arrays_device_is_right_where_cuda_bindings_has_it_wrong(monkeypatch):
+    monkeypatch.setattr("cuda.bindings.driver.cuPointerGetAttribute", lambda *_: (0, 0))
+    with cuda.gpus[1]:
+        x = tc.to_device(numbers(2, 3))
+    assert [view_of(array).device for array in (x, Foreign(x, None))] == [1, 1]
+
+
 def test_host_arrays_go_to_the_device_that_is_current_at_each_call():
     x = numbers(4, 4)
     for device in (0, 1, 0):

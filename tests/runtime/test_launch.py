@@ -30,12 +30,6 @@ pytestmark = pytest.mark.gpu
 Settings = namedtuple("Settings", "flag pair target")
 
 
-@pytest.fixture
-def hopper():
-    if gpu_for([]).target.number < 90:
-        pytest.skip("needs sm_90 or later")
-
-
 def test_each_launch_sees_its_own_pointers_scalars_and_shapes():
     for rows, factor in [(3, 2.0), (3, -0.0), (3, 0.0), (40, 5.0), (0, 1.0)]:
         x, y = tc.to_device(numbers(rows, 4)), cuda.device_array((rows, 4), np.float32)
