@@ -53,8 +53,6 @@ class Constants:
     padding_line: float = 6.54
     latency_of_l2: float = 632
     latency_of_memory: float = 2510
-    turn_with_few_stages: float = 376
-    """Of a reduction, for each block of the cluster."""
     end_of_a_reducing_job: float = 600
     relay: float = 1430
     relayed_byte: float = 0.0958
@@ -241,8 +239,6 @@ def seconds(design: Design, product: Product, parts: int, stays: bool, fitted: C
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
     if design.take_turns:
-        if design.stages < 2 * steps and design.output.reduction:  # stores would give the loads time
-            loop += fitted.turn_with_few_stages * blocks
         slowed = loop + fitted.of_an_epilogue_that_slows_the_product * ending
         cycles = waves * tiles * _overlapped(slowed, (loop + 2 * ending) / design.consumers) + ending
     else:
