@@ -169,7 +169,7 @@ _DIVISION = """{
 }"""
 """A power of two brings the divisor just below 1, so that nothing overflows unless the quotient does.
 
-That has the range and the accuracy of div.full, in six instructions where that takes eight.
+That has the range of div.full, in six instructions where that takes eight. A subnormal `a` costs a unit more.
 """
 
 

@@ -116,10 +116,8 @@ class Hopper:
 
     def _design(self, product: Product, part: Problem) -> hopper.Design:
         schedule, output = self._schedule(product), self._output(product, part)
-        _, columns, steps = schedule.counts(product.problem)
+        steps = schedule.counts(product.problem)[2]
         stages = min(self._stages(product, output), hopper_outputs.useful_stages(output, steps))
-        if schedule.reduces and steps <= stages <= columns * steps // 2:
-            stages -= stages % steps  # which then keep a's tile for a whole row of tiles
         return hopper.Design(
             schedule,
             output,
@@ -137,11 +135,19 @@ class Hopper:
         )
 
     def _planned(self, product: Product) -> hopper.Design:
-        """The design, but for its schedule and loaded rows, which are all that the cluster changes."""
+        """The design that many candidates share, each of which has it `_completed`."""
         key = self.tile, self.consumers, self.roles, self.parts > 1
         if key not in product.designs:
             product.designs[key] = self._design(product, product.part if self.parts > 1 else product.problem)
         return product.designs[key]
+
+    def _completed(self, design: hopper.Design, product: Product) -> hopper.Design:
+        """With all that the cluster and the number of parts change."""
+        schedule, stages = self._schedule(product), design.stages
+        _, tiles, steps = schedule.division(product.problem, self.parts)
+        if steps <= stages <= tiles * steps // 2:
+            stages -= stages % steps  # which then keep a's tile for all of a job's tiles
+        return replace(design, schedule=schedule, stages=stages, loaded_rows=self._loaded_rows(product))
 
     def _accumulator_registers(self, product: Product) -> int:
         return self._rows * self.tile[1] * product.dtypes[2].nbytes // (4 * hopper.WARPGROUP)
@@ -238,9 +244,7 @@ class Hopper:
         """The cost as a function of the model's constants."""
         product = _product(problem, gpu, self.swapped)
         assert product
-        design = replace(
-            self._planned(product), schedule=self._schedule(product), loaded_rows=self._loaded_rows(product)
-        )
+        design = self._completed(self._planned(product), product)
         return functools.partial(
             hopper_costs.seconds, design, product, self.parts, not self._would_drift(product)
         )
@@ -253,7 +257,7 @@ class Hopper:
             return
         a, b = product.packed(program)
         with product.in_parts(program, self.parts) as part:
-            design = self._design(product, part)
+            design = self._completed(self._design(product, part), product)
             (m, _, k), (down, across) = design.schedule.tile, self.cluster
             grains = self._grains(product, design.output)
             work = design.schedule.work(product.problem, self.parts, (a.shape[0], b.shape[0]), gpu, grains)

@@ -24,8 +24,8 @@ class Constants:
     """`python -m benchmarks.calibration` fits them. These are from timings of 370 cases on an H100.
 
     The median error is 3%, and the choice takes 1% longer than the best that was timed, on average.
-    Few cases show the losses to loads from memory, rereading, split lines, streaming and the end of a
-    reducing job, so those alone set them.
+    Few cases show the losses to loads from memory, rereading, split lines and streaming, so those alone
+    set them. The constants of reductions are from 25 cases of their own.
     """
 
     start: float = 1730
@@ -53,7 +53,7 @@ class Constants:
     padding_line: float = 6.54
     latency_of_l2: float = 632
     latency_of_memory: float = 2510
-    end_of_a_reducing_job: float = 600
+    end_of_a_reducing_job: float = 243
     relay: float = 1430
     relayed_byte: float = 0.0958
     # The epilogue, for each of a thread's elements
@@ -65,10 +65,10 @@ class Constants:
     matrix_operand_in_turns: float = 1.28
     function: float = 13.2
     function_short_of_registers: float = 15.6
-    reduction: float = 3.07
-    index_reduction: float = 5.33
-    logsumexp: float = 13.5
-    reduced_column: float = 95.9
+    reduction: float = 4.07
+    index_reduction: float = 6.09
+    logsumexp: float = 14.0
+    reduced_column: float = 111
     tile: float = 265
     # Shares
     of_loading_that_is_contention: float = 0.658
@@ -124,20 +124,12 @@ def _multiplying(product: Product, design: Design, fitted: Constants) -> float:
     return max(_wgmmas(design) * n / 2, _reading(design)) * pauses
 
 
-def _share_of_a(product: Product, design: Design) -> float:
-    """That is loaded. The stages may keep it for a reduction's row of tiles."""
-    if not design.schedule.reduces:
-        return 1
-    _, tiles, steps = design.schedule.counts(product.problem)
-    return 1 if design.stages % steps else min(design.stages / (tiles * steps), 1)
-
-
-def _loading(product: Product, design: Design, fitted: Constants) -> float:
+def _loading(product: Product, design: Design, fitted: Constants, share_of_a: float = 1) -> float:
     """One step's copies. TMA goes by lines, however short or badly placed they are."""
     (_, multiplied, k), (down, across) = design.schedule.tile, design.schedule.cluster
     m, n, size = design.loaded_rows, design.loaded_columns, product.dtypes[0].nbytes
     line_of_b = fitted.requested_line_of_b + fitted.misplaced_line * (multiplied < n)
-    sides = (m, across, fitted.requested_line_of_a, _share_of_a(product, design)), (n, down, line_of_b, 1.0)
+    sides = (m, across, fitted.requested_line_of_a, share_of_a), (n, down, line_of_b, 1.0)
     cycles = 0.0
     for (side, sharers, line, share), has_k_contiguous, straddles in zip(
         sides, product.have_k_contiguous, product.straddle_lines
@@ -179,11 +171,17 @@ def _storing(design: Design, fitted: Constants) -> tuple[float, float]:
     return each, later * (1 - fitted.of_deferred_stores_that_slow_the_product)
 
 
-def _loop(design: Design, product: Product, steps: int, busy: float, stays: bool, fitted: Constants) -> float:
-    """One tile's product."""
+def _loop(
+    design: Design, product: Product, tiles: int, steps: int, busy: float, stays: bool, fitted: Constants
+) -> float:
+    """One tile's product, in a job of so many tiles."""
     problem, schedule = product.problem, design.schedule
     multiplying = _multiplying(product, design, fitted)
-    loading = _loading(product, design, fitted) * (1 - fitted.of_loading_that_is_contention * (1 - busy))
+    share_of_a = (
+        1 if design.stages % steps else min(design.stages / (tiles * steps), 1)
+    )  # stages keep the rest
+    loading = _loading(product, design, fitted, share_of_a)
+    loading *= 1 - fitted.of_loading_that_is_contention * (1 - busy)
     is_skinny = min(problem.m, problem.n) <= 256
     latency = fitted.latency_of_memory if is_skinny else fitted.latency_of_l2
     # TMA is slow on lines outside a factor, which only a tile that is larger than it has many of.
@@ -234,7 +232,7 @@ def seconds(design: Design, product: Product, parts: int, stays: bool, fitted: C
     waves = jobs / gpu.clusters(blocks) if schedule.stream_k else ceil_div(jobs, gpu.clusters(blocks))
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
-    loop = _loop(design, product, steps, busy, stays, fitted)
+    loop = _loop(design, product, tiles, steps, busy, stays, fitted)
     storing, hidden_share = _storing(design, fitted)
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
