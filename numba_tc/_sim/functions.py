@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from numba_tc._sim.batch import Batch
 
 _PROBES = (0, 1, -1, 100, -100)
+_WHOLE_PROBES = (0, 1, 100)
 _SINGLE: dict[type, type] = {float: np.float32, np.float64: np.float32, np.complex128: np.complex64}
 _DOUBLE: dict[type, type] = {float: np.float64}
 
@@ -58,20 +58,18 @@ def call_in_each_lane(batch: Batch, function: Any, args: Sequence[Any]) -> Any:
     function = function if is_local else batch.launch.namespace.simulated(function)
     lanes = batch.lanes.ids.tolist() or [batch.threads[0].lane]
     rows = list(zip(*[scatter(arg, batch.lanes) for arg in args])) or [()] * WARP
-    thread = _Alone(batch, lanes[0])
+    thread, precision = _Alone(batch, lanes[0]), _SINGLE if _is_single(function, args) else _DOUBLE
     token = caller.set(thread)
     try:
         results = [thread.call(lane, function, rows[lane]) for lane in lanes]
         key = function.__code__ if is_local else function, tuple(map(type, rows[0]))
         samples = batch.launch.sample_results.setdefault(key, [])
-        if not samples and _has_only_literals(results):
+        if not samples and _could_be_wider(results, precision):
             samples += _probe(function, rows[thread.lane])
     finally:
         caller.reset(token)
     samples += results[:1] if not samples else []
-    return _typed(
-        Gatherer(batch, lanes), results, samples, _SINGLE if _is_single(function, args) else _DOUBLE
-    )
+    return _typed(Gatherer(batch, lanes), results, samples, precision)
 
 
 def _is_single(function: Any, args: Sequence[Any]) -> bool:
@@ -81,19 +79,22 @@ def _is_single(function: Any, args: Sequence[Any]) -> bool:
     return dtypes.float64 not in given and dtypes.DOUBLE_NAMES.isdisjoint(names)
 
 
-def _has_only_literals(results: Sequence[Any]) -> bool:
+def _could_be_wider(results: Sequence[Any], precision: dict[type, type]) -> bool:
     if isinstance(results[0], tuple):
-        return any(_has_only_literals(part) for part in zip(*results))
-    return all(type(result) in (int, float) for result in results)
+        return any(_could_be_wider(part, precision) for part in zip(*results))
+    narrow = (int, float, np.float32) if precision is _DOUBLE else (int, float)
+    return all(type(result) in narrow for result in results)
 
 
 def _probe(function: Callable[..., Any], row: Sequence[Any]) -> list[Any]:
     """Results from other branches: `x if x > 0 else 0` returns a float, even if no lane's x is positive."""
-    floats = [position for position, arg in enumerate(row) if isinstance(arg, np.floating)]
-    results = []
-    for position, probe in product(floats, _PROBES):
-        with contextlib.suppress(Exception):  # the function never promised to take this number
-            results.append(function(*row[:position], type(row[position])(probe), *row[position + 1 :]))
+    results: list[Any] = []
+    if not any(isinstance(arg, float | np.floating) for arg in row):
+        return results
+    for position, arg in enumerate(row):
+        for probe in _PROBES if isinstance(arg, np.floating) else _WHOLE_PROBES:
+            with contextlib.suppress(Exception):  # the function never promised to take this number
+                results.append(function(*row[:position], type(arg)(probe), *row[position + 1 :]))
     return results
 
 

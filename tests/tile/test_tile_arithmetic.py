@@ -197,6 +197,21 @@ def test_an_integer_tile_divides_by_a_number_that_its_dtype_cannot_hold(machine,
 
 
 @tc.jit
+def masked_sums(mask, x, y):
+    is_kept, value = tile.load(mask, (0, 0), (32, 8), 2), tile.load(x, (0, 0), (32, 8), 2)
+    tile.store(y, (0, 0), is_kept.map(lambda keep, each, fill: each if keep else fill, value, 0.5).sum(0))
+    tile.store(y, (1, 0), value.map(lambda each, keep: each if keep else 0, is_kept).sum(0))
+
+
+@pytest.mark.parametrize("kept_warp", [0, 1])
+def test_warps_that_take_different_branches_agree_on_a_mapped_dtype(machine, kept_warp):
+    mask, x = np.zeros((2, 16, 8), np.int32), np.ones((32, 8), np.float32)
+    mask[kept_warp] = 1
+    sums = run(machine, masked_sums, 64, mask.reshape(32, 8), x, np.zeros((2, 8)))
+    assert_array_equal(sums, [[24] * 8, [16] * 8])
+
+
+@tc.jit
 def negated(x, y):
     tile.store(y, (0, 0), -tile.load(x, (0, 0), (16, 8), 1))
 
