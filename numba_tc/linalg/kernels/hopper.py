@@ -52,6 +52,8 @@ class Design:
     """Whether each step's product is added on the ordinary cores, which round where tensor cores truncate."""
     pieces: int
     """A step holds this many ever smaller pieces of the same numbers, side by side along K."""
+    prefetch: bool
+    """Whether the producer brings the epilogue's matrices into L2, a tile ahead of the consumers' copies."""
     loaded_rows: int
     """Of a's tile. Below a short matrix it is zeroed once, because TMA is slow to fill lines with zeros."""
     loaded_columns: int
@@ -126,7 +128,8 @@ def build(design: Design) -> Any:
                                     tile.copy_async(a_tile, a_map, a_corner, barrier, multicast=sharing_a)
                                 tile.copy_async(b_tile, b_map, b_corner, barrier, multicast=down)
                             ring = ring.next()
-                        writer.prefetch(job.matrix, job.row, column)
+                        if design.prefetch:
+                            writer.prefetch(job.matrix, job.row, column)
         else:
             if consumers > 1:
                 warp.increase_registers(consumer_registers)

@@ -130,6 +130,8 @@ class Hopper:
             take_turns=self.roles == "alternate" or (self.roles == "turns" and stages >= steps),
             promote=product.promotes,
             pieces=part.splitting.pieces if part.splitting else 1,
+            # Three consumers with so short a product take up to a quarter longer with it.
+            prefetch=bool(output.prefetched) and (self.consumers < 3 or steps > 2),
             loaded_rows=self._loaded_rows(product),
             loaded_columns=self._loaded_columns(product),
         )
