@@ -17,6 +17,8 @@ _LINE_BYTES = 128
 """Of L2 and of TMA, and what shared memory gives in a cycle."""
 _FAR_BEYOND_L2 = 5.5
 """With factors so many times its size, blocks drift apart and miss what their neighbours loaded."""
+_WAVES_IN_STEP = 12
+"""Over more waves, blocks with no cluster lose as much as soon as the factors are larger than L2."""
 
 
 @dataclass(frozen=True)
@@ -171,8 +173,14 @@ def _storing(design: Design, fitted: Constants) -> tuple[float, float]:
     return each, later * (1 - fitted.of_deferred_stores_that_slow_the_product)
 
 
+def _drifts(design: Design, product: Product, waves: float) -> bool:
+    """Whether blocks that stay would load from memory what they could have shared in L2."""
+    is_loose = design.schedule.cluster == (1, 1) and waves > _WAVES_IN_STEP
+    return product.factor_bytes > (1 if is_loose else _FAR_BEYOND_L2) * product.gpu.l2_bytes
+
+
 def _loop(
-    design: Design, product: Product, tiles: int, steps: int, busy: float, stays: bool, fitted: Constants
+    design: Design, product: Product, tiles: int, steps: int, busy: float, drifts: bool, fitted: Constants
 ) -> float:
     """One tile's product, in a job of so many tiles."""
     problem, schedule = product.problem, design.schedule
@@ -194,7 +202,7 @@ def _loop(
     lost = fitted.of_the_clock_lost_to_shared_memory * reading + fitted.of_the_clock_lost_to_loads * loading
     if design.output.stored and not design.output.route.uses_tma and schedule.cluster == (1, 1):
         lost += fitted.of_unshared_loads_behind_stores_by_threads * loading
-    if stays and not is_skinny and product.factor_bytes > _FAR_BEYOND_L2 * product.gpu.l2_bytes:
+    if drifts and not is_skinny:
         lost += fitted.of_the_clock_lost_to_loads_from_memory * loading
     step += busy * lost
     rows_past_k = 0 if product.have_k_contiguous[1] else -problem.k % schedule.tile[2]
@@ -232,7 +240,7 @@ def seconds(design: Design, product: Product, parts: int, stays: bool, fitted: C
     waves = jobs / gpu.clusters(blocks) if schedule.stream_k else ceil_div(jobs, gpu.clusters(blocks))
     busy = jobs * blocks / (waves * gpu.multiprocessors)
 
-    loop = _loop(design, product, tiles, steps, busy, stays, fitted)
+    loop = _loop(design, product, tiles, steps, busy, stays and _drifts(design, product, waves), fitted)
     storing, hidden_share = _storing(design, fitted)
     elements = math.prod(schedule.tile[:2]) / WARPGROUP
     ending = fitted.tile + elements * (_computing(design, fitted) + storing)
