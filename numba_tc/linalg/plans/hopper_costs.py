@@ -185,9 +185,8 @@ def _loop(
     """One tile's product, in a job of so many tiles."""
     problem, schedule = product.problem, design.schedule
     multiplying = _multiplying(product, design, fitted)
-    share_of_a = (
-        1 if design.stages % steps else min(design.stages / (tiles * steps), 1)
-    )  # stages keep the rest
+    # If each stage always gets the same step, a is loaded only until all of them are full.
+    share_of_a = 1 if design.stages % steps else min(design.stages / (tiles * steps), 1)
     loading = _loading(product, design, fitted, share_of_a)
     loading *= 1 - fitted.of_loading_that_is_contention * (1 - busy)
     is_skinny = min(problem.m, problem.n) <= 256
