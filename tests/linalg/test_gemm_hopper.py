@@ -269,6 +269,12 @@ def test_many_long_jobs_each_get_a_block(dtype, side, k, blocks):
     assert tc.linalg.plan(a, a.T, gpu=H100, config=Hopper((128, 128))).program.launches[0].grid[0] == blocks
 
 
+@pytest.mark.parametrize(("m", "n", "k"), [(5248, 5248, 5760), (5888, 6144, 4992), (6144, 6144, 6144)])
+def test_float64_factors_far_beyond_l2_keep_the_largest_tile(m, n, k):
+    plan = tc.linalg.plan(np.empty((m, k)), np.empty((k, n)), gpu=H100)
+    assert plan.candidates[0].config.tile == (128, 128)
+
+
 @pytest.mark.gpu
 def test_no_stage_is_refilled_while_loads_from_it_are_held_up(rng):
     """They queue behind the stores of a warp that hands its sums over."""

@@ -175,6 +175,8 @@ def _storing(design: Design, fitted: Constants) -> tuple[float, float]:
 
 def _drifts(design: Design, product: Product, waves: float) -> bool:
     """Whether blocks that stay would load from memory what they could have shared in L2."""
+    if product.is_in_float64:  # its long steps hide all but a per cent or two of that
+        return False
     is_loose = design.schedule.cluster == (1, 1) and waves > _WAVES_IN_STEP
     return product.factor_bytes > (1 if is_loose else _FAR_BEYOND_L2) * product.gpu.l2_bytes
 
