@@ -221,7 +221,8 @@ class Kernel:
         )
         with self._lock:
             if (types, device) not in self._functions:
-                binary = self.binary(types, device.target)
+                with device.setting_up():
+                    binary = self.binary(types, device.target)
                 self._functions[types, device] = Function(
                     binary, device, self.py_func.__name__, self._carveout
                 )

@@ -52,7 +52,10 @@ class Device:
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
-        """Activate the device, and allow one-time work even while a CUDA graph is being captured."""
+        """Activate the device, and allow one-time work even while a CUDA graph is being captured.
+
+        Planning and compiling need it too: they set off the garbage collector, which may free Numba's arrays.
+        """
         with self.activated():
             relaxed = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             previous = call("cuThreadExchangeStreamCaptureMode", relaxed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,9 @@ class _Variants:
         key = (overlaps, devices.current_ordinal()) if self.follows_device else overlaps
         call = self.calls.get(key)
         if call is None:
-            planned = self.plan(arrays, overlaps)
+            gpu = gpu_for([view_of(array) for array in arrays])
+            with nullcontext() if gpu.ordinal is None else devices.device(gpu.ordinal).setting_up():
+                planned = self.plan(arrays, overlaps, gpu)
             self.returns_tuple = planned.returns_tuple
             call = self.calls[key] = Call(planned.program, arrays)
         return call

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fake_driver import driver
+from fake_driver import GLOBAL_CAPTURE, RELAXED_CAPTURE, driver
 from numba import cuda
 from runtime_kernels import accumulate, numbers, planned, run, scaled_transpose
 
@@ -16,6 +16,7 @@ from numba_tc._isa.targets import Target
 from numba_tc._runtime import streams
 from numba_tc._runtime.libraries import view_of
 from numba_tc._runtime.program import Program
+from numba_tc.linalg import calls
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +110,28 @@ def test_a_capture_gets_no_outside_waits_and_no_host_arrays():
     assert not waits()
     with pytest.raises(ValueError, match="CUDA graph"):
         accumulate[1, 32, 0x600](numbers(2, 3), x)
+
+
+def test_garbage_may_be_freed_while_a_first_call_plans_and_compiles(monkeypatch):
+    """Only in the relaxed mode does a capture survive cuMemFree."""
+    modes = {}
+
+    def watch(owner, name):
+        original = getattr(owner, name)
+
+        def watched(*args):
+            modes[name] = driver.capture_mode
+            return original(*args)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(calls, "lower")
+    watch(type(accumulate), "binary")
+    a, b = numbers(3, 7), numbers(7, 2)
+    result = tc.gemm(tc.to_device(a), tc.to_device(b))
+    assert (result.copy_to_host() == a @ b).all()
+    assert modes == {"lower": RELAXED_CAPTURE, "binary": RELAXED_CAPTURE}
+    assert driver.capture_mode == GLOBAL_CAPTURE
 
 
 def test_a_repeated_call_asks_the_driver_for_the_context_and_the_launch_alone():

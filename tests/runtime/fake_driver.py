@@ -36,6 +36,7 @@ INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_HANDLE, NOT_SUPPORTED, UN
     999,
 )
 DEVICES, FIRST_CONTEXT, SHARED_BYTES = 2, 0x1000, 227 * 1024
+GLOBAL_CAPTURE, RELAXED_CAPTURE = 0, 2
 ATTRIBUTES = {16: 4, 38: 1 << 20, 75: 9, 76: 0, 97: SHARED_BYTES}
 Launched = namedtuple("Launched", "kernel grid block shared_bytes stream attributes device")
 
@@ -61,7 +62,7 @@ class Driver:
         self.log, self.launches, self.capturing = [], [], set()
         self.memory, self.workspace, self.events, self.modules, self.functions = {}, set(), {}, {}, {}
         self.kernels, self.maps = {}, []
-        self.executes, self.free_bytes = True, 1 << 30
+        self.executes, self.free_bytes, self.capture_mode = True, 1 << 30, GLOBAL_CAPTURE
         self._handles = itertools.count(0x10000, 16)
         self._simulator = threading.Lock()
         self._contexts = {}
@@ -83,7 +84,10 @@ class Driver:
 
     cuInit = cuCtxSynchronize = cuStreamSynchronize = cuEventSynchronize = cuStreamDestroy = _succeed
     cuMemPoolSetAttribute = cuModuleUnload = cuDeviceGetUuid = _succeed
-    cuThreadExchangeStreamCaptureMode = _succeed
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        previous, self.capture_mode = self.capture_mode, unpack("i", mode)[0]
+        put_int(mode, previous)
 
     def cuDriverGetVersion(self, out):
         put_int(out, 13000)
