@@ -62,14 +62,18 @@ class Driver:
         self.log, self.launches, self.capturing = [], [], set()
         self.memory, self.workspace, self.events, self.modules, self.functions = {}, set(), {}, {}, {}
         self.kernels, self.maps = {}, []
-        self.executes, self.free_bytes, self.capture_mode = True, 1 << 30, GLOBAL_CAPTURE
+        self.executes, self.free_bytes = True, 1 << 30
         self._handles = itertools.count(0x10000, 16)
         self._simulator = threading.Lock()
-        self._contexts = {}
+        self._contexts, self._thread = {}, threading.local()
 
     @property
     def stack(self):
         return self._contexts.setdefault(threading.get_ident(), [0])
+
+    @property
+    def capture_mode(self):
+        return getattr(self._thread, "capture_mode", GLOBAL_CAPTURE)
 
     @property
     def device(self):
@@ -86,7 +90,7 @@ class Driver:
     cuMemPoolSetAttribute = cuModuleUnload = cuDeviceGetUuid = _succeed
 
     def cuThreadExchangeStreamCaptureMode(self, mode):
-        previous, self.capture_mode = self.capture_mode, unpack("i", mode)[0]
+        previous, self._thread.capture_mode = self.capture_mode, unpack("i", mode)[0]
         put_int(mode, previous)
 
     def cuDriverGetVersion(self, out):
