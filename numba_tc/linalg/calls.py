@@ -43,7 +43,9 @@ class _Variants:
 
     def plan(self, arrays: Sequence[Any], overlaps: Any, gpu: Gpu | None = None) -> Plan:
         views = [view_of(array) for array in arrays]
-        return lower(self.request, views, overlaps, gpu or gpu_for(views))
+        gpu = gpu or gpu_for(views)
+        with nullcontext() if gpu.ordinal is None else devices.device(gpu.ordinal).setting_up():
+            return lower(self.request, views, overlaps, gpu)
 
     def call(self, arrays: Sequence[Any], pointers: Sequence[int]) -> Call:
         overlaps = aliasing.overlaps(self.watched, pointers)
@@ -52,9 +54,7 @@ class _Variants:
         key = (overlaps, devices.current_ordinal()) if self.follows_device else overlaps
         call = self.calls.get(key)
         if call is None:
-            gpu = gpu_for([view_of(array) for array in arrays])
-            with nullcontext() if gpu.ordinal is None else devices.device(gpu.ordinal).setting_up():
-                planned = self.plan(arrays, overlaps, gpu)
+            planned = self.plan(arrays, overlaps)
             self.returns_tuple = planned.returns_tuple
             call = self.calls[key] = Call(planned.program, arrays)
         return call

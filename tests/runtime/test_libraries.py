@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from runtime_kernels import accumulate, first_box, numbers, planned, run, scale, scaled_transpose
 
 import numba_tc as tc
+from numba_tc.linalg import calls
 
 pytestmark = pytest.mark.gpu
 
@@ -46,6 +47,26 @@ def test_a_first_call_under_torch_graph_capture(torch):
         x.fill_(value)
         graph.replay()
         assert result.tolist() == [[3 * value] * 5] * 3
+
+
+@pytest.mark.parametrize(("owner", "step", "k"), [(calls, "lower", 29), (type(scale), "binary", 31)])
+def test_a_capture_survives_numba_freeing_arrays_in_a_first_call(torch, monkeypatch, owner, step, k):
+    """The collector may finalise arrays at any time. Numba frees them once enough are pending."""
+    garbage = [cuda.device_array(8) for _ in range(cuda.config.CUDA_DEALLOCS_COUNT + 1)]
+    original = getattr(owner, step)
+
+    def freeing(*args):
+        garbage.clear()
+        return original(*args)
+
+    monkeypatch.setattr(owner, step, freeing)
+    a, graph = torch.zeros(k, k, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = tc.gemm(a, a, epilogue=lambda x: x + k)  # a kernel that no other test has loaded
+    a.fill_(2)
+    graph.replay()
+    assert not garbage
+    assert (result == 5 * k).all()
 
 
 def test_cupy_and_numba_graph_capture(cupy):
