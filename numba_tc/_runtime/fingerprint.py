@@ -26,6 +26,8 @@ _GENERATED = frozenset(
     "__init__ __new__ __repr__ __eq__ __hash__ __setattr__ __delattr__ __getnewargs__ __getstate__ "  # noqa: SIM905
     "__setstate__ __replace__ _make _replace _asdict".split()
 )
+_BOOKKEEPING = ("_abc_impl", "__annotate_func__")
+"""What Python keeps in a class for itself."""
 _REGISTRIES = ("numba.cuda.typing.templates", "numba.core.typing.templates")
 _MISSING = object()
 
@@ -167,6 +169,8 @@ class _Walk:
             return repr(item.dtype), item.tobytes()
         if isinstance(item, tuple):
             return self.describe(type(item)), *map(self.describe, item)
+        if isinstance(item, slice):
+            return "slice", *map(self.describe, (item.start, item.stop, item.step))
         if isinstance(item, frozenset):
             return "frozenset", *map(self.describe, sorted(item, key=repr))
         if isinstance(item, CodeType):
@@ -258,7 +262,7 @@ class _Walk:
             name
             for name, member in members.items()
             if not (is_generated and name in _GENERATED)
-            and name not in (*fields, "_abc_impl", *getattr(kind, "__slots__", ()))
+            and name not in (*fields, *_BOOKKEEPING, *getattr(kind, "__slots__", ()))
             and (callable(member) or not name.startswith("__"))
         ]
         return (

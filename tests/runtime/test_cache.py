@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import namedtuple
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -41,6 +42,19 @@ class Plain:
         self.value = value
 
 
+class Annotated(Plain):
+    value: float
+
+
+class Record(NamedTuple):
+    value: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Box[Item]:
+    value: Item
+
+
 def module_with(value):
     module = ModuleType("settings")
     module.value = value
@@ -63,6 +77,10 @@ HOLDERS = {
     "named tuple": lambda value: Pair(0, value),
     "namespace": lambda value: SimpleNamespace(value=value),
     "object": Plain,
+    "annotated object": Annotated,
+    "annotated named tuple": Record,
+    "generic dataclass": Box,
+    "slice": lambda value: slice(None, value),
     "class": lambda value: type("Settings", (), {"value": value}),
     "module": module_with,
     "array": lambda value: np.array([value]),
@@ -116,6 +134,11 @@ def test_globals_cells_and_code_are_noticed(monkeypatch):
         == Fingerprint(lambda x: x + 1).key
         != Fingerprint(lambda x: x - 1).key
     )
+
+
+def test_constant_slices_count():
+    digests = {Fingerprint(each).digest for each in (lambda x: x[1:], lambda x: x[:1], lambda x: x[::1])}
+    assert len(digests - {None}) == 3
 
 
 def test_an_overload_counts_for_its_stub():
