@@ -1,5 +1,5 @@
 # Each target installs what it needs into .venv. With a CUDA 12 driver: make demo CUDA=cu12
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 CUDA ?= cu13
 BIN := .venv/bin
 

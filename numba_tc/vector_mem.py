@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from numba_tc._families.addressing import run_address, run_axis
 from numba_tc._isa import dtypes
@@ -26,8 +26,6 @@ from numba_tc._staging.structs import Struct
 from numba_tc._staging.values import Scalar, Value, cast, constant, join, split
 
 __all__ = ["View", "load", "store", "view"]
-
-T = TypeVar("T")
 
 
 @operation
@@ -149,7 +147,7 @@ def _access_bytes(array: Array, count: int) -> int:
     return count * array.dtype.nbytes
 
 
-def _by_stride(array: Array, at_once: Callable[[Array], T], one_by_one: Callable[[], T]) -> T:
+def _by_stride[T](array: Array, at_once: Callable[[Array], T], one_by_one: Callable[[], T]) -> T:
     """Only at run time does a slice tell whether its elements are adjacent."""
     if array.layout != "A":
         return at_once(array)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from numba_tc._families.addressing import moved
 from numba_tc._fragment import Fragment, FragmentType
@@ -15,8 +15,6 @@ from numba_tc._staging.control import branch
 from numba_tc._staging.memory import Array, offset
 from numba_tc._staging.narrow_floats import cast_all
 from numba_tc._staging.values import Scalar, Value, cast
-
-T = TypeVar("T")
 
 
 def contains(array: Array, index: tuple[Scalar, ...], extent: tuple[int, int] = (1, 1)) -> Scalar:
@@ -52,7 +50,7 @@ def store(array: Array, index: Any, fragment: Fragment) -> None:
     _access(fragment.type, array, array.indices(index), write)
 
 
-def _access(
+def _access[T](
     fragment_type: FragmentType,
     array: Array,
     index: tuple[Scalar, ...],

@@ -37,5 +37,4 @@ def _supply_row_stack(name: str) -> Any:
     return _missing_from_numpy(name)
 
 
-if not hasattr(np, "row_stack"):
-    vars(np)["__getattr__"] = _supply_row_stack
+vars(np)["__getattr__"] = _supply_row_stack

@@ -1,13 +1,9 @@
 """A cache whose lookups cost what a dictionary's do."""
 
 import threading
-from typing import TypeVar
-
-Key = TypeVar("Key")
-Item = TypeVar("Item")
 
 
-class Bounded(dict[Key, Item]):
+class Bounded[Key, Item](dict[Key, Item]):
     """Forgets its oldest entry once it has `capacity` of them."""
 
     def __init__(self, capacity: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 from numba_tc._isa import dtypes
 from numba_tc._isa.errors import UsageError
@@ -13,15 +13,13 @@ from numba_tc._staging.operation import Operation
 from numba_tc._staging.structs import Form, flatten, unflatten
 from numba_tc._staging.values import Scalar, Value, cast
 
-T = TypeVar("T")
-
 
 def when(condition: Scalar) -> AbstractContextManager[None]:
     """Run the block in the threads where `condition` holds. No value may leave it."""
     return nullcontext() if condition is True else active().when(cast(condition, dtypes.boolean))
 
 
-def branch(condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def branch[T](condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """`if_true() if condition else if_false()`. Both return objects of one form."""
     if not isinstance(condition, Value):
         return if_true() if condition else if_false()
@@ -41,7 +39,7 @@ def branch(condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T
     return unflatten(forms[0], iter(leaves))
 
 
-def repeat_while(
+def repeat_while[T](
     condition: Callable[[T], Value], body: Callable[[T], T], carried: T, *, may_unroll: bool = True
 ) -> T:
     """`while condition(carried): carried = body(carried)`. What changes must be `Value`s from the start."""
@@ -57,7 +55,7 @@ def repeat_while(
     return unflatten(form, iter(final))
 
 
-def for_range(
+def for_range[T](
     start: Scalar,
     stop: Scalar,
     step: Scalar,

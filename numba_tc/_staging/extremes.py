@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,10 +12,8 @@ from numba_tc._isa.instruction import Instruction, result, source
 from numba_tc._staging.instructions import available, execute
 from numba_tc._staging.values import Value, select
 
-T = TypeVar("T")
 
-
-def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+def pairwise[T](combine: Callable[[T, T], T], items: Sequence[T]) -> T:
     """Combine as a balanced tree, which is accurate for sums and leaves few steps waiting for each other."""
     if len(items) == 1:
         return items[0]

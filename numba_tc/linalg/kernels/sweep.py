@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from numba_tc import staged, warp
 from numba_tc.linalg import access
@@ -20,7 +20,6 @@ WARPS = THREADS // 32
 RUN = 8
 PATCH_COLUMNS = 8 * RUN
 
-T = TypeVar("T")
 Runs = list[list[tuple[Value, ...]]]
 """A lane's share of a patch: for each run, for each element, its real and perhaps its imaginary part."""
 
@@ -77,7 +76,7 @@ class Reader(Static):
         """How far each of a lane's lines is from its first."""
         return range(self.runs if self.is_k_contiguous else RUN)
 
-    def oriented(self, line: T, k: T) -> tuple[T, T]:
+    def oriented[T](self, line: T, k: T) -> tuple[T, T]:
         """As a row and a column in memory, or the reverse."""
         return (line, k) if self.is_k_contiguous else (k, line)
 
@@ -98,7 +97,7 @@ class Reader(Static):
         count = self.line_count(source)
         return source.first_line + task.matrix * count + smaller(task.line + step, count - 1)
 
-    def sweep(
+    def sweep[T](
         self, source: Source, task: Task, body: Callable[[Runs, Value, T], T], carried: T, is_backward: bool
     ) -> T:
         """`carried = body(runs, k, carried)` for each patch; `k` is that of the lane's first element."""
@@ -182,7 +181,7 @@ def tasks(sources: tuple[Source, Source]) -> tuple[Value, Value, Value]:
     return first, sources[0].tasks + sources[1].tasks, staged.special_register("nctaid.x") * WARPS
 
 
-def on_either(
+def on_either[T](
     sources: tuple[Source, Source], number: Scalar, body: Callable[[int, Value], T], is_backward: bool
 ) -> T:
     """`body(factor, number among that factor's tasks)`, where the tasks of `a` come before those of `b`."""
